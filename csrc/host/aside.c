@@ -12,8 +12,8 @@ typedef struct {
     chore chore;
     host *host;
     int64_t number;
-    char *path, *cwd;
-    const char *fallback;
+    char *path;
+    directory cwd;
     int error;
 } renaming;
 
@@ -33,7 +33,7 @@ static int rename_in(int folder, const char *path) {
 
 static void rename_file(chore *base) {
     renaming *self = (renaming *)base;
-    int folder = open_start_folder(self->cwd, self->fallback);
+    int folder = directory_open(&self->cwd);
     self->error = rename_in(folder, self->path);
     if (folder >= 0) close(folder);
 }
@@ -43,7 +43,7 @@ static void reply(chore *base) {
     host_answer(self->host, self->number,
                 self->error ? NEW_TROUBLE(self->host->index, self->error) : (wire_any){0});
     free(self->path);
-    free(self->cwd);
+    free(self->cwd.path);
     free(self);
 }
 
@@ -57,7 +57,6 @@ void output_set_aside(host *self, const errand *order) {
                        .host = self,
                        .number = order->number,
                        .path = path.data,
-                       .cwd = slice_text(wanted.cwd),
-                       .fallback = wanted.cwd_is_required ? NULL : self->environment.home};
+                       .cwd = directory_choose(self, wanted.cwd, wanted.if_cwd_missing)};
     offload(&self->offloader, &made->chore);
 }

@@ -131,11 +131,13 @@ IN_CHILD long leave_parent(const child *self) {
 }
 
 IN_CHILD long enter_directory(child *self) {
-    const launch *launch = self->task->launch;
-    long error = *launch->cwd ? CALL(chdir, launch->cwd, 0, 0, 0) : 0;
-    if (!error || !launch->fallback) return error;
+    const directory *cwd = &self->task->launch->cwd;
+    long error = *cwd->path ? CALL(chdir, cwd->path, 0, 0, 0) : 0;
+    if (!error || !cwd->fallback) return error;
     self->fell_back = true;
-    return CALL(chdir, launch->fallback, 0, 0, 0) ? CALL(chdir, "/", 0, 0, 0) : 0;
+    if (cwd->if_missing == WIRE_CWD_OR_NEW) CALL(mkdirat, AT_FDCWD, cwd->fallback, 0700, 0);
+    if (!CALL(chdir, cwd->fallback, 0, 0, 0)) return 0;
+    return cwd->if_missing == WIRE_CWD_OR_ANY ? CALL(chdir, "/", 0, 0, 0) : error;
 }
 
 /* Returns why the first folder that is missing cannot be made, or 0. */

@@ -30,7 +30,7 @@ static char *find_home(slice variables) {
     FILE *users = fopen("/etc/passwd", "re");
     const struct passwd *user = NULL;
     while (users && (user = fgetpwent(users)) && user->pw_uid != getuid()) continue;
-    char *found = slice_text(slice_of(user && *user->pw_dir ? user->pw_dir : "/"));
+    char *found = slice_text(slice_of(user && *user->pw_dir ? user->pw_dir : "/nonexistent"));
     if (users) (void)fclose(users);
     return found;
 }

@@ -135,8 +135,3 @@ void task_exec_done(task *self) {
     buffer_free(&self->argv);
     buffer_free(&self->cpus);
 }
-
-int open_start_folder(const char *cwd, const char *fallback) {
-    int folder = open(*cwd ? cwd : ".", O_PATH | O_CLOEXEC);
-    return folder < 0 && fallback ? open(fallback, O_PATH | O_CLOEXEC) : folder;
-}

@@ -32,5 +32,7 @@ void host_reap(host *self);
  * once. No task starts from now on. */
 void host_shut_down(host *self, double grace, bool warns, void (*done)(void *context),
                     void *context);
+/* The folder that was made for tasks whose directory the host lacks, unless they wrote to it. */
+void host_remove_unused_folder(const host *self);
 
 #endif

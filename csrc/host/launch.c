@@ -30,7 +30,7 @@ static void launch_free(launch *self) {
     buffer_free(&self->exits);
     buffer_free(&self->argv);
     buffer_free(&self->variables);
-    free(self->cwd);
+    free(self->cwd.path);
     free(self);
 }
 

@@ -56,13 +56,17 @@ static void take_surroundings(launch *self, const plan *from) {
     const environment *hosts = &self->host->environment;
     const msg_program *program = &from->order.program;
     const task *model = from->model;
-    self->fallback = model || !program->cwd_is_required ? hosts->home : NULL;
-    self->cwd = slice_text(model ? slice_of(model->launch->cwd) : program->cwd);
     if (!model) {
+        self->cwd = directory_choose(self->host, program->cwd, program->if_cwd_missing);
         template_fill(&self->variables, program->defaults, &from->values);
         environment_share(hosts, program, &self->variables);
+        if (program->cwd.size && *program->cwd.data == '~')
+            buffer_print(&self->variables, "PWD=%s%c", self->cwd.path, 0);
         return;
     }
+    self->cwd = directory_copy(&model->launch->cwd);
+    self->cwd.if_missing = WIRE_CWD_OR_ANY;
+    if (!self->cwd.fallback) self->cwd.fallback = hosts->home;
     buffer_append_slice(&self->variables, buffer_slice(&model->launch->variables));
     buffer_append_slice(&self->variables, buffer_slice(&model->variables));
     buffer_append_slice(&self->variables, program->variables);

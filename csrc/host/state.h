@@ -28,6 +28,7 @@ struct host {
     const msg_host_settings *settings;
     char *name;
     environment environment;
+    char *new_folder; /* NULL until a launch may need it */
     bool has_node_file;
 
     struct launch *launches; /* those with live tasks */

@@ -13,8 +13,8 @@ typedef struct {
     chore chore;
     timer patience;
     task *task; /* NULL once it has stopped waiting */
-    char *path, *cwd;
-    const char *fallback;
+    char *path;
+    directory cwd;
     char data[TAIL_SIZE];
     ssize_t size;
 } reading;
@@ -29,7 +29,7 @@ void tail_add(task *owner, slice data) {
 
 static void read_file(chore *base) {
     reading *self = OWNER_OF(base, reading, chore);
-    int folder = open_start_folder(self->cwd, self->fallback);
+    int folder = directory_open(&self->cwd);
     struct stat found;
     /* To open a pipe or a device would disturb it. */
     bool is_file = !fstatat(folder, self->path, &found, 0) && S_ISREG(found.st_mode);
@@ -59,7 +59,7 @@ static void has_read(chore *base) {
         release_task(&self->patience);
     }
     free(self->path);
-    free(self->cwd);
+    free(self->cwd.path);
     free(self);
 }
 
@@ -71,8 +71,7 @@ bool tail_is_ready(task *owner) {
         *made = (reading){.chore = {.work = read_file, .done = has_read},
                           .task = owner,
                           .path = slice_text(slice_of(owner->output)),
-                          .cwd = slice_text(slice_of(owner->launch->cwd)),
-                          .fallback = owner->launch->fallback};
+                          .cwd = directory_copy(&owner->launch->cwd)};
         owner->tail_state = TAIL_READING;
         owner->host->file_chores++;
         timer_set(owner->host->loop, &made->patience, PATIENCE, release_task);

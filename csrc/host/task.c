@@ -75,7 +75,7 @@ void task_discard(task *self) {
 static wire_any explain(const task *self, msg_not_started *failure) {
     const child *made = self->child;
     const char *subject = made->argv[1];
-    if (made->stage == WIRE_AT_CHDIR) subject = self->launch->cwd;
+    if (made->stage == WIRE_AT_CHDIR) subject = self->launch->cwd.path;
     if (made->stage == WIRE_AT_OUTPUT) subject = self->output;
     /* If it tried the program as a shell script, `argv[1]` points into the child's stack. */
     if (made->argv[0])

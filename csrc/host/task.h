@@ -16,6 +16,7 @@
  * A task is *live* until its exit is reported, and is freed once nobody holds its output pipes. */
 #ifndef TM_HOST_TASK_H
 #define TM_HOST_TASK_H
+#include "host/directory.h"
 #include "host/inheritance.h"
 #include "host/pmi.h"
 #include "host/state.h"
@@ -46,8 +47,7 @@ typedef struct launch {
     wire_items outcomes;
 
     buffer argv, variables;
-    char *cwd;
-    const char *fallback; /* NULL if `cwd` is required */
+    directory cwd;
     inheritance inheritance;
     bool is_helper, has_terminal, leaves_running, is_logged, has_failures;
     bool reports_tails;
@@ -159,8 +159,6 @@ void task_exec(task *self, void (*exec_pipe_ready)(watch *exec_pipe, uint32_t ev
 /* Returns whether the child has left our memory, by exec or exit. */
 bool task_read_exec_pipe(task *self);
 void task_exec_done(task *self);
-/* The folder that a launch's tasks start in, for finding their files; or -1. It may block. */
-int open_start_folder(const char *cwd, const char *fallback);
 
 /* task.c */
 /* What `wait` has given, as one of tm's statuses. */

@@ -191,5 +191,6 @@ int daemon_run(const boot *boot, const char *folder, keeper_notes *notes, int ke
     folder_remove(folder);
     notes->has_folder = false;
     say_last_words(self);
+    host_remove_unused_folder(self->host);
     return explain_exit(self);
 }

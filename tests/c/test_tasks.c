@@ -130,7 +130,7 @@ static void a_failed_start_names_its_stage(void) {
     CHECK(failed(WIRE_AT_EXEC, EACCES));
     RUN_TASK(.argv = BYTES(""));
     CHECK(failed(WIRE_AT_SETUP, EINVAL));
-    RUN_TASK(SCRIPT("pwd"), .cwd = BYTES("/dev/null/folder"), .cwd_is_required = true);
+    RUN_TASK(SCRIPT("pwd"), .cwd = BYTES("/dev/null/folder"), .if_cwd_missing = WIRE_CWD_ONLY);
     CHECK(failed(WIRE_AT_CHDIR, ENOTDIR));
     RUN_TASK(SCRIPT("pwd"), .options.output = BYTES("/dev/null/file"));
     CHECK(failed(WIRE_AT_OUTPUT, ENOTDIR));

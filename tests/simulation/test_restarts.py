@@ -7,7 +7,7 @@ import pytest
 from tests.simulation.kept import KeptTrial, Recorder
 from tm._wire import takeover
 from tm._wire.calls import RunLaunch
-from tm._wire.launch import TASK_END, Options, Program, Rules
+from tm._wire.launch import CWD_OR_ANY, TASK_END, Options, Program, Rules
 from tm._wire.orders import Exited, Started, Terminate
 from tm._wire.placement import tasks_on
 from tm._wire.schema import pack, unpack
@@ -26,7 +26,7 @@ class RestartingTrial(KeptTrial):
         def start():
             rules = Rules(fail_fast=True, restarts=restarts)
             question = RunLaunch(self.everywhere(), HOSTS, b"train\0", rules)
-            program = Program(b"train\0", b"", b"", b"", b"", False, Options(), None)
+            program = Program(b"train\0", b"", b"", b"", b"", CWD_OR_ANY, Options(), None)
             self.checkpointer.submitted = self.assembly.launches.submit(question, pack(program))
             self.checkpointer.is_started = True
             self.job.journal.write_changes()

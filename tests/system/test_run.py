@@ -87,7 +87,7 @@ def test_directories(shell, tmp_path):
     "command", ["tm run -n 1 true", "echo true | tm map", "pbs_dsh -s -c 1 true"]
 )
 def test_a_host_without_our_directory_gets_a_warning(shell, tmp_path, command):
-    result = shell.sh(f'cd "$1"; rmdir "$1"; {command}', tmp_path)
+    result = shell.sh(f'cd "$1"; rmdir "$1"; HOME=/proc/self/cwd; {command}', tmp_path)
     assert "warning: our directory is missing on a, so tasks there started at home" in result.stderr
 
 

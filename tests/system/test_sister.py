@@ -15,7 +15,7 @@ from tm._native import core, sister
 from tm._version import VERSION
 from tm._wire import frames, orders
 from tm._wire.families import Frame
-from tm._wire.launch import GpuRun, GpuShare, Leftovers, Options, Program, Share, Span
+from tm._wire.launch import CWD_OR_ANY, GpuRun, GpuShare, Leftovers, Options, Program, Share, Span
 from tm._wire.schema import pack
 
 KEY = bytes(range(32))
@@ -105,7 +105,14 @@ class Parent:
         self.pushes.clear()
         argv = block("sh", "-c", script)
         program = Program(
-            argv, block(*exported), block(*variables), b"", b"", False, Options(**options), None
+            argv,
+            block(*exported),
+            block(*variables),
+            b"",
+            b"",
+            CWD_OR_ANY,
+            Options(**options),
+            None,
         )
         return self.ask(orders.Spawn(5, 1, 1 << 20, None), Share(1, -1, 0, 0, 1), pack(program))
 

@@ -32,7 +32,7 @@ from tm._wire.calls import (
     Text,
 )
 from tm._wire.families import Question
-from tm._wire.launch import Options, Program
+from tm._wire.launch import CWD_ONLY, CWD_OR_ANY, Options, Program
 from tm._wire.placement import group_entries, spans_of
 from tm._wire.schema import pack
 
@@ -142,7 +142,8 @@ def _spawn(
     state = inheritance.own_state() if exports else None
     options = Options(gpu_runs=settings.gpu_runs)
     templates = PBS_VARIABLES if has_pbs_env() else b""
-    body = pack(Program(command, exported, b"", templates, *strings.directory(cwd), options, state))
+    directory = strings.directory(cwd), CWD_OR_ANY if cwd is None else CWD_ONLY
+    body = pack(Program(command, exported, b"", templates, *directory, options, state))
 
     extras = _extras(len(slots), extra_argv, extra_env)
     refused: Failures = {}

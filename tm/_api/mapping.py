@@ -158,15 +158,14 @@ class Mapping:
         needs.check_for_torch(need, self._spec.torch)
         cwd, variables = b"", strings.variables(own.env or ())
         if own.cwd is not None:
-            cwd = strings.directory(own.cwd)[0]
+            cwd = strings.directory(own.cwd)
         if self._log and (cwd or variables):
             from tm._client.joblog import digest
 
             # Variables may hold secrets, so the log has only their digest.
             folder, entries = os.fsencode(own.cwd or ""), variables.split(b"\0")
             item.context = f"{digest([folder, sorted(entries)]):x}"
-        if cwd:
-            variables = b"PWD=%s\0" % os.path.normpath(cwd) + variables
+        variables = strings.pwd_variable(cwd) + variables
         item.command = item.command.replace(variables=variables, cwd=cwd, need=need)
 
     def is_over(self) -> bool:

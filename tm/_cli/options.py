@@ -86,7 +86,9 @@ def add_launch(parser: argparse.ArgumentParser) -> None:
     add("--grace", type=float, metavar="S", help="time between TERM and KILL (default: 5)")
     add("--export", choices=("all", "none"), help="whether tasks get our environment")
     add("-e", "--env", action="append", metavar="NAME[=VALUE]", help="set or pass one variable")
-    add("-C", "--chdir", metavar="DIR", help="start tasks in this directory")
+    add(
+        "-C", "--chdir", metavar="DIR", help="start tasks in this directory; '~' is the host's home"
+    )
     add("--shell", action="store_true", help="give the command to /bin/sh")
     add("--bash", action="store_true", help="give it to bash, with your exported functions")
     add("--leave-running", action="store_true", help="let background processes outlive the job")

@@ -56,6 +56,7 @@ def main() -> NoReturn:
 def _run() -> int:
     args = build().parse_args()
     spec = Spec(options.command(args))
+    spec.start_anywhere()
     spec.variable_templates += b"PBS_NODENUM={host_index}\0PBS_VNODENUM={slot}\0"
     checks.count("the number of copies", args.copies, MAX_TASKS_PER_LAUNCH, least=0)
     checks.count("a slot", args.slot, 1 << 31, least=0)

@@ -69,6 +69,7 @@ def _run() -> int:
     except UsageError as error:
         raise TMError(str(error)) from None  # As ssh does, exit 255 for an unknown host.
     spec = Spec(words, shell=True, where=[slot])
+    spec.start_anywhere()
     spec.sees_all_gpus = True  # An MPI launcher's daemon serves all of its host's ranks.
     if "n" not in letters and not foreground.stdin_has_nothing():
         spec.give_stdin("all")

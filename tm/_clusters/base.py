@@ -95,6 +95,8 @@ class Cluster(ABC):
 
     # Whether `--export` defaults to `all`.
     exports_environment = False
+    # Whether each host is a container with a file system of its own.
+    has_containers = False
     # How many seconds sisters keep their tasks without mother superior.
     orphan_patience = 0.0
     # These six are explained at `tm._wire.orders.HostSettings`.

@@ -28,7 +28,7 @@ def pack_program(spec: Spec, settings: JobSettings, options: Options) -> bytes:
         spec.variables,
         spec.variable_templates,
         spec.cwd,
-        spec.cwd_is_required,
+        spec.if_cwd_missing(settings),
         options,
         spec.state if exports else None,
         spec.defaults,

@@ -12,7 +12,18 @@ from tm._launch import checks, inheritance, needs, strings
 from tm._limits import MAX_HOSTS, MAX_SLOTS, MAX_TASKS_PER_LAUNCH
 from tm._variables import PBS_VARIABLES, has_pbs_env
 from tm._warnings import warn
-from tm._wire.launch import EVERY_RANK, NO_RANK, WHOLE_GPU, Options, ProcessState, Rules
+from tm._wire.launch import (
+    CWD_ONLY,
+    CWD_OR_ANY,
+    CWD_OR_HOME,
+    CWD_OR_NEW,
+    EVERY_RANK,
+    NO_RANK,
+    WHOLE_GPU,
+    Options,
+    ProcessState,
+    Rules,
+)
 from tm._wire.schema import pack, unpack
 
 TYPE_CHECKING = False
@@ -88,8 +99,10 @@ class Spec:
         self.export = export
         self.environment = b"" if export == "none" else strings.own_environment()
         self.state = None if export == "none" else inheritance.own_state()
-        self.cwd, self.cwd_is_required = strings.directory(cwd)
-        self.variables = b"PWD=%s\0" % os.path.normpath(self.cwd) if cwd is not None else b""
+        self.cwd, self.cwd_is_chosen = strings.directory(cwd), cwd is not None
+        # For a host that lacks our own directory. A command meant for it could do harm elsewhere.
+        self.fallback = CWD_OR_HOME if strings.is_at_home() else CWD_ONLY
+        self.variables = strings.pwd_variable(self.cwd) if self.cwd_is_chosen else b""
         self.variables += strings.exported_functions() if bash else b""
         if mpi_protocol not in (None, *MPI_PROTOCOLS):
             raise UsageError(f"the MPI protocol is auto, pmi1 or pmix, not {mpi_protocol!r:.60}")
@@ -148,6 +161,20 @@ class Spec:
 
     def has_stdin(self) -> bool:
         return self.options.stdin != NO_RANK
+
+    def start_anywhere(self) -> None:
+        """As after a login: at home on a host that lacks our directory."""
+        self.fallback = CWD_OR_ANY
+
+    def start_in_new_folder(self) -> None:
+        """For Python workers, which seldom need our directory, on a host that lacks it."""
+        if self.fallback == CWD_ONLY:
+            self.fallback = CWD_OR_NEW
+
+    def if_cwd_missing(self, settings: JobSettings) -> int:
+        if self.cwd_is_chosen:
+            return CWD_ONLY
+        return CWD_OR_ANY if settings.in_containers or self.options.helper else self.fallback
 
     def forget_hosts(self) -> None:
         """For a job that was made from the same options, and so has just those hosts and slots."""

@@ -92,14 +92,30 @@ def exports_by_default(cluster_does: bool) -> bool:
     return cluster_does or "TM_TASK" in os.environ
 
 
-def directory(cwd: Word | None) -> tuple[bytes, bool]:
-    """Where tasks start, and whether they must."""
+def directory(cwd: Word | None) -> bytes:
+    """Where tasks start. Hosts read a leading `~` as their home."""
+    if cwd is None:
+        try:
+            return os.getcwdb()
+        except FileNotFoundError:
+            return os.readlink(b"/proc/self/cwd")  # "/its/path (deleted)"
+    chosen = path(cwd, "a directory")
+    # A folder named ~ is made by mistake, and whoever clears it out must not reach the homes.
+    is_in_home = chosen.partition(b"/")[0] == b"~" and not os.path.lexists(b"~")
     try:
-        if cwd is None:
-            return os.getcwdb(), False
-        chosen = path(cwd, "a directory")
-        return chosen if chosen.startswith(b"/") else os.path.join(os.getcwdb(), chosen), True
+        is_whole = is_in_home or chosen.startswith(b"/")
+        return chosen if is_whole else os.path.join(os.getcwdb(), chosen)
     except FileNotFoundError:
-        if cwd is None:
-            return b"/nonexistent", False
         raise UsageError("the current directory no longer exists") from None
+
+
+def pwd_variable(cwd: bytes) -> bytes:
+    """Only the host can say it for a directory in its home."""
+    return b"PWD=%s\0" % os.path.normpath(cwd) if cwd.startswith(b"/") else b""
+
+
+def is_at_home() -> bool:
+    try:
+        return os.path.samefile(".", os.path.expanduser("~"))
+    except OSError:
+        return False

@@ -32,6 +32,8 @@ class JobSettings(Record):
     closed: Sequence[int] = ()
     # The interpreter on the hosts, if the job was given one.
     python: str | None = None
+    # The hosts are containers, which have none of the caller's folders and no home worth guarding.
+    in_containers: bool = False
 
 
 class Number(Result, tag=70):

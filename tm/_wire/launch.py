@@ -18,6 +18,13 @@ TASK_END = 3
 NO_RANK = -1
 EVERY_RANK = -2
 
+# Where a task starts if its host lacks the directory: at home or else in /; nowhere; at home; or in
+# a folder that the host makes for the job.
+CWD_OR_ANY = 0
+CWD_ONLY = 1
+CWD_OR_HOME = 2
+CWD_OR_NEW = 3
+
 # GPUs are accounted in parts, of which one has this many.
 WHOLE_GPU = 1000000
 
@@ -143,8 +150,9 @@ class Program(Record):
     exported: bytes
     variables: bytes
     variable_templates: bytes
+    # A leading "~" is the host's home.
     cwd: bytes
-    cwd_is_required: bool
+    if_cwd_missing: int
     options: Options
     state: ProcessState | None
     # A template of variables that any other source replaces. It has none of a task's own fields.

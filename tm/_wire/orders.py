@@ -215,7 +215,7 @@ class SetAside(Order, tag=169):
     template: bytes
     # As in the `Program` that wrote it.
     cwd: bytes
-    cwd_is_required: bool
+    if_cwd_missing: int
 
 
 class Started(Answer, tag=35):

@@ -47,6 +47,7 @@ class Calling(View):
             fail_fast=True,
             **options,
         )
+        self.plan.request.spec.start_in_new_folder()
         self._mark = worker.mark
         self._printer = printer()
         self._listeners: dict[int, Listener] = {}

@@ -62,6 +62,7 @@ class Staffing:
         self.retries = checks.count("the number of retries", retries, 1 << 30, least=0) or 0
         self.python = options.pop("python", None)
         self.spec = Spec(None, **options)
+        self.spec.start_in_new_folder()
         self.spec.tasks = self.most
         self.spec.give_stdin("all")
         self.program = program.Program(initializer, tuple(initargs))

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import io
+import os
 import signal
+from functools import cache
 from typing import TYPE_CHECKING
 
 from tm._api.functions.hosted.protocol import HEADER, HELLO, MARK_SIZE, PART, PRINTED
 from tm._errors import TMError
 from tm._output.lines import Lines
 from tm._output.views import Print, python_terminals, python_writer
+from tm._warnings import warn
 from tm._wire.launch import STDERR, STDOUT
 
 if TYPE_CHECKING:
@@ -35,6 +38,14 @@ def printer() -> Print:
             write(stream, data)
 
     return Print(Lines(write_if_possible, None, False, python_terminals()))
+
+
+@cache  # Once for all of a host's workers.
+def _warn_of_new_folder(place: str) -> None:
+    warn(
+        f"a host lacks our directory, so its workers start in {place}, "
+        "which is kept if they write to it; cwd= chooses another"
+    )
 
 
 class Listener:
@@ -77,6 +88,8 @@ class Listener:
             if kind == HELLO:
                 self.has_greeted = True
                 self._print(STDERR, self._complaint)
+                if content:
+                    _warn_of_new_folder(os.fsdecode(content))
             else:
                 replies.append((kind, content, seconds))
         else:

@@ -55,6 +55,7 @@ def _spec(connection: Connection, args: Namespace) -> Spec:
     spec = Spec(
         args.command or LOGIN_SHELL, hosts=host, nodes=1, per_host=True, export="none", env=terminal
     )
+    spec.start_anywhere()
     spec.rules = spec.rules.replace(even_if_suspended=True)
     if models:
         spec.options = spec.options.replace(like=models[0]["id"])

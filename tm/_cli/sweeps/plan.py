@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import re
 from argparse import Namespace
 from collections import Counter
@@ -164,8 +163,11 @@ class Templated(Plan):
             if self._output.names:
                 output = strings.path(self._output.fill(values), "the output file")
             if self._cwd.names:
-                cwd = strings.directory(self._cwd.fill(values))[0]
-                variables = b"PWD=%s\0" % os.path.normpath(cwd)
+                # Only a ~ that the user wrote is the home, and not one in a value.
+                filled = self._cwd.fill(values)
+                is_value = filled.startswith("~") and not self._args.chdir.startswith("~")
+                cwd = strings.directory("./" * is_value + filled)
+                variables = strings.pwd_variable(cwd)
             need = self._demands.of(values) if self._demands.columns else None
             argv = strings.command(words, self._is_line, self.spec.bash)
             command = Command(rank, argv, variables, output, cwd, need, False)

@@ -23,6 +23,7 @@ from tm._runtime import module_argv
 
 
 class KubernetesCluster(OrchestratedCluster):
+    has_containers = True
     pinned = (
         *("HOSTNAME", "JOB_COMPLETION_INDEX", "KUBERNETES_*"),
         *("NVIDIA_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"),

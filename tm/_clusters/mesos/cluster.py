@@ -52,6 +52,7 @@ class MesosCluster(OrchestratedCluster):
     def __init__(self, where: Where) -> None:
         super().__init__(where)
         self._specification = Specification(where)
+        self.has_containers = bool(self._specification.image)
         require_extra("mesos", "urllib3")
         self._hand = Hand(where, self.size, self._specification)
         self._prober = Prober(where.time_to_start)

@@ -29,7 +29,7 @@ class Specification:
             "mem": options.count("memory") or 1024,
             "gpus": options.count("gpus") or 0,
         }
-        self._image = options.text("image")
+        self.image = options.text("image")
         self._where = where
         self._named = {name for name, _ in where.hosts or ()}
         # Mesos offers nothing on an agent with GPUs unless it is told to, and `-w` may name one.
@@ -57,7 +57,7 @@ class Specification:
         resources = [ports | {"ranges": {"range": [{"begin": port, "end": port}]}}]
         for name, amount in self.amounts.items():
             resources += _take(_pieces(offer, name), amount)
-        argv = sister_command(self._where, "tm-sister" if self._image else sister.PATH, job)
+        argv = sister_command(self._where, "tm-sister" if self.image else sister.PATH, job)
         argv += ["--label", task_id, "--port", str(port)]
         # The master shows no task's command. A variable of the type SECRET would be worse: the
         # agent puts those on its executor's command line.
@@ -79,8 +79,8 @@ class Specification:
             },
             "kill_policy": {"grace_period": {"nanoseconds": KILL_GRACE * 10**9}},
         }
-        if self._image:
-            image = {"type": "DOCKER", "docker": {"name": self._image}}
+        if self.image:
+            image = {"type": "DOCKER", "docker": {"name": self.image}}
             task["container"] = {"type": "MESOS", "mesos": {"image": image}}
         return task, port
 

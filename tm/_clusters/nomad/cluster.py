@@ -35,6 +35,7 @@ class NomadCluster(OrchestratedCluster):
     def __init__(self, where: Where) -> None:
         super().__init__(where)
         self._specification = Specification(where, self.size)
+        self.has_containers = self._specification.driver != "raw_exec"
         require_extra("nomad", "urllib3")
         self._prober = Prober(where.time_to_start)
         # The allocations that are the job's hosts, in their order. Empty until all are placed.

@@ -44,13 +44,13 @@ class Specification:
             "Priority": options.count("priority"),
             "Constraints": _constraints(where, options),
         }
-        self._driver, self._config = _driver_and_config(options)
+        self.driver, self._config = _driver_and_config(options)
         self._user = options.text("user")
         self._resources = _resources(options)
 
     def explain(self, failure: str) -> str:
         """Adds what to do, if a host failed for lack of files that its driver hides."""
-        if self._driver != "exec" or not _MISSING_FILE.search(failure):
+        if self.driver != "exec" or not _MISSING_FILE.search(failure):
             return failure
         return (
             f"{failure}; the exec driver shows a task only system folders such as /usr, and not "
@@ -95,7 +95,7 @@ class Specification:
         }
         return {
             "Name": LABEL,
-            "Driver": self._driver,
+            "Driver": self.driver,
             "User": self._user,
             "Config": {**self._config, "command": command, "args": arguments},
             "Templates": [template],

@@ -25,7 +25,8 @@ def why_not_started(failure: NotStarted | TooFew) -> tuple[int, str]:
     status = NOT_FOUND if failure.error in (ENOENT, ENOTDIR) else CANNOT_EXECUTE
     match failure.stage:
         case orders.AT_CHDIR:
-            return CANNOT_EXECUTE, f"cannot enter directory {subject}: {reason}"
+            hint = "-C '~' starts tasks in the host's home"
+            return CANNOT_EXECUTE, f"cannot enter directory {subject}: {reason}; {hint}"
         case orders.AT_OUTPUT:
             return CANNOT_EXECUTE, f"cannot write {subject}: {reason}"
         case orders.AT_AFFINITY:

@@ -32,7 +32,7 @@ from tm._wire.calls import (
     RunSweep,
     Warned,
 )
-from tm._wire.launch import Command, Need, Program
+from tm._wire.launch import CWD_ONLY, Command, Need, Program
 from tm._wire.orders import SetAside, Trouble
 from tm._wire.schema import pack, unpack
 from tm._wire.status import ABANDONED_GRACE, CANNOT_EXECUTE, DEFAULT_GRACE, LOST, NOT_STARTED
@@ -204,7 +204,7 @@ class Sweep:
     def _program_for(self, command: Command) -> Program:
         if not command.cwd:
             return self._program
-        return self._program.replace(cwd=command.cwd, cwd_is_required=True)
+        return self._program.replace(cwd=command.cwd, if_cwd_missing=CWD_ONLY)
 
     def start(self, line: Line, lease: Lease) -> Attempts:
         """Launches the first of the line's items, and perhaps some that follow it."""
@@ -301,7 +301,7 @@ class Sweep:
         program = self._program_for(command)
         pattern = output_pattern(command, program)
         job.origin.scatter(
-            SetAside(pattern, program.cwd, program.cwd_is_required),
+            SetAside(pattern, program.cwd, program.if_cwd_missing),
             [one_host(host) for host in hosts or self._backlog.open_hosts()[:1]],
             done=partial(self._on_set_aside, pattern, then),
         )

@@ -34,6 +34,7 @@ def new_job(
         mother_host=socket.gethostname(),
         mother_pid=os.getpid(),
         python=where.python,
+        in_containers=cluster.has_containers,
         is_kept=bool(where.orphan_timeout),
         gpu_runs=[
             GpuRun(first, list(map(GpuShare, shares))) for first, shares in cluster.gpu_shares

@@ -200,6 +200,13 @@ def _describe(error: BaseException, stage: str = "") -> bytes:
     return pickle.dumps((stage, text, summary, forms, trouble))
 
 
+def _new_folder() -> bytes:
+    """Our host and directory, if the host has made that in place of the caller's."""
+    folder, host = os.readlink("/proc/self/cwd"), os.environ.get("TM_HOST")
+    is_new = os.path.basename(folder) == f"tm-{os.environ.get('TM_JOBID')}-{host}"
+    return os.fsencode(f"{host}:{folder}") if is_new else b""
+
+
 def main(mark: bytes, path: list[str], standard: list[str], argv: list[str]) -> None:
     """Of the caller's `path`, the `standard` library suits only the caller's own interpreter."""
     own = sys.path
@@ -208,7 +215,7 @@ def main(mark: bytes, path: list[str], standard: list[str], argv: list[str]) -> 
     sys.argv[:] = argv
     sys.stdout.reconfigure(line_buffering=True, encoding="utf-8")  # type: ignore[union-attr]
     channel = Channel(mark)
-    channel.send(protocol.HELLO)
+    channel.send(protocol.HELLO, _new_folder())
     stderr = io.BufferedWriter(Stderr(channel))
     sys.stderr = io.TextIOWrapper(stderr, "utf-8", "backslashreplace", line_buffering=True)
     worker = Worker(channel)
