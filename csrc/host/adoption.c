@@ -2,6 +2,7 @@
  * remember each of their descendants that we see, as an orphan of theirs does not come to us. */
 #include "host/census.h"
 #include "host/outbox.h"
+#include <sys/stat.h>
 #include <unistd.h>
 
 static const double POLL_INTERVAL = 0.2;
@@ -120,11 +121,19 @@ static int examine(host *self, int64_t pid, process *found, buffer *command) {
     return is_ours(self, found->pid) ? WIRE_ALREADY_OURS : -1;
 }
 
+/* In any other, a pid means some other process. */
+static bool is_our_namespace(int64_t inode) {
+    struct stat own;
+    return !stat("/proc/self/ns/pid", &own) && (int64_t)own.st_ino == inode;
+}
+
 void adoption_adopt(host *self, const errand *order) {
     msg_adopt wanted = read_adopt(order->order);
     adoptee added = {.task = wanted.task, .is_first = true};
     buffer command = {0};
-    int obstacle = examine(self, wanted.pid, &added.process, &command);
+    int obstacle = is_our_namespace(wanted.pid_namespace)
+                       ? examine(self, wanted.pid, &added.process, &command)
+                       : WIRE_OTHER_NAMESPACE;
     host_answer(self, order->number,
                 obstacle < 0 ? NEW_ADOPTED(self->index, buffer_slice(&command))
                              : NEW_NOT_ADOPTED(self->index, obstacle));

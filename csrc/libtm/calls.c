@@ -11,6 +11,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 /* A sister hangs up on a frame above half of MAX_FRAME. The rest is for the call's few numbers. */
 enum { LARGEST_REQUEST = MAX_FRAME / 2 - 256 };
@@ -248,12 +249,14 @@ int tm_attach(char *jobid, char *cookie, pid_t pid, tm_task_id *tid, char *host,
     /* The pid would name some other process here. */
     if (host && *host && !contact_is_here(host)) return TM_ENOTFOUND;
     if (pid <= 0) return TM_ENOPROC;
+    struct stat namespace;
+    if (stat("/proc/self/ns/pid", &namespace)) return TM_ENOTFOUND;
     contact sister;
     int error = contact_find(&sister, jobid && *jobid ? jobid : NULL);
     if (!error) error = session_open(&current, &sister);
     if (error) return error;
     int64_t task;
-    error = session_ask(&current, NEW_ADOPT_PROCESS(pid), &task);
+    error = session_ask(&current, NEW_ADOPT_PROCESS(pid, (int64_t) namespace.st_ino), &task);
     session_close(&current);
     if (!error) *tid = (tm_task_id)task;
     return error;

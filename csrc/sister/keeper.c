@@ -1,4 +1,5 @@
 #include "sister/keeper.h"
+#include "host/descent.h"
 #include "sister/daemon.h"
 #include "sister/folder.h"
 #include "sister/purge.h"
@@ -41,6 +42,22 @@ static int wait_for(int daemon, const keeper_notes *notes) {
         if (is_stopped && notes->patience > 0 && stopped_for >= notes->patience)
             kill(daemon, SIGKILL);
     }
+}
+
+bool keeper_leave_strangers(boot *boot, int null) {
+    if (!has_children()) return true;
+    int parent = getpid(), child = fork();
+    if (child < 0) return false;
+    if (!child) {
+        /* Our launcher knows only the parent's pid, so KILL to that must end this process. */
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        if (getppid() != parent) _exit(EXIT_NOT_STARTED);
+        return true;
+    }
+    explicit_bzero(boot->key, sizeof boot->key);
+    dup2(null, STDIN_FILENO);
+    dup2(null, STDOUT_FILENO);
+    _exit(wait_for(child, &(keeper_notes){0}));
 }
 
 static bool make_folder(const boot *boot, const char *folder) {

@@ -18,6 +18,10 @@ typedef volatile struct {
 
 /* Returns NULL with errno. */
 keeper_notes *keeper_notes_new(size_t count);
+/* A process keeps its children across exec, such as what a login script has put in the background.
+ * They and their orphans would pass for the job's. If there are any, this returns in a new child,
+ * and the parent only passes on TERM and the exit status. Returns false with errno. */
+bool keeper_leave_strangers(boot *boot, int null);
 /* Makes this process a keeper, and returns the status to exit with. `null` is /dev/null. */
 int keeper_run(boot *boot, keeper_notes *notes, int null);
 

@@ -67,6 +67,7 @@ int serve_main(int argc, char **argv) {
     inheritance_set_aside();
     if (!proc_is_ours()) return fail(&boot, "/proc is not mounted for this PID namespace", 0);
     if (!hide_descriptors()) return fail(&boot, "cannot read /proc/self/fd", errno);
+    if (!keeper_leave_strangers(&boot, null)) return fail(&boot, "cannot start a process", errno);
     keeper_notes *notes = keeper_notes_new(boot.count ? boot.count : 1);
     if (!notes) return fail(&boot, "cannot map memory", errno);
     keep_freed_memory();

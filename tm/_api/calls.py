@@ -273,13 +273,18 @@ def tm_attach(pid: int, job: str | None = None) -> int:
     pid = checks.plain(pid)
     if not (isinstance(pid, int) and 0 < pid < 1 << 31):
         raise TMError(f"there is no process {checks.shown(pid)}", TM_ENOPROC)
+    try:
+        question = AdoptProcess(pid, os.stat("/proc/self/ns/pid").st_ino)
+    except OSError as error:
+        why = f"cannot adopt process {pid}: {error.filename}: {error.strerror}"
+        raise TMError(why, TM_ENOTFOUND) from None
     if job is None and (session := _session):
         if session.connection.is_on_host:
-            return session.connection.ask(AdoptProcess(pid), Number).value
+            return session.connection.ask(question, Number).value
         job = session.connection.job
     connection = contact.connect_on_host(_job_id(job))
     try:
-        return connection.ask(AdoptProcess(pid), Number).value
+        return connection.ask(question, Number).value
     finally:
         connection.close()
 

@@ -119,7 +119,10 @@ class Subscribe(Question, tag=82):
 
 
 class AdoptProcess(Question, tag=83):
+    """`pid_namespace` is the inode of the one in which `pid` counts."""
+
     pid: int
+    pid_namespace: int
 
 
 # Launches that the client owns. They send `Printed` and `TasksEnded`.

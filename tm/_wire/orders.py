@@ -28,6 +28,7 @@ PMIX_FAILED = 5
 NO_SUCH_PROCESS = 0
 NOT_YOURS = 1
 ALREADY_OURS = 2
+OTHER_NAMESPACE = 3
 
 
 class NameRun(Record):
@@ -383,6 +384,7 @@ class ListProcesses(Order, tag=58): ...
 class Adopt(Order, tag=59):
     task: int
     pid: int
+    pid_namespace: int
 
 
 class Adopted(Answer, tag=60):

@@ -25,6 +25,10 @@ NOT_ADOPTED = {
     orders.NO_SUCH_PROCESS: (TM_ENOPROC, "there is no process {}"),
     orders.NOT_YOURS: (TM_EOWNER, "process {} is not yours"),
     orders.ALREADY_OURS: (TM_ESESSION, "process {} is part of the job already"),
+    orders.OTHER_NAMESPACE: (
+        TM_ENOTFOUND,
+        "cannot adopt process {}: the caller is not in the PID namespace of the job's daemon",
+    ),
 }
 
 
@@ -106,4 +110,4 @@ class TaskCalls(Calls):
                 job.note_launch(task, 1, pack(Descriptor(SPAWNED, caller.client.task)))
                 job.journal.write_state(job.state, lambda: caller.succeed(Number(task)))
 
-        self._ask_host(caller, host, Adopt(task, asked.pid), answered)
+        self._ask_host(caller, host, Adopt(task, asked.pid, asked.pid_namespace), answered)
