@@ -4,6 +4,7 @@
  * a slow exec on NFS cannot hold the event loop, and many execs use many cores. It therefore
  * must not touch the thread-local errno that it shares with us, and calls the kernel directly. */
 #include "host/child.h"
+#include "host/in_child.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -12,41 +13,7 @@
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
-
-/* The sanitizers keep per-thread state, and know nothing of this stack. */
-#define IN_CHILD __attribute__((no_sanitize("address", "undefined"))) static
-
-/* Returns the result, or the negated errno. */
-#if defined(__x86_64__)
-enum { WAIT_FOR_EXEC = 0 };
-IN_CHILD long kernel(long number, long a, long b, long c, long d) {
-    register long fourth __asm__("r10") = d;
-    __asm__ volatile("syscall"
-                     : "+a"(number)
-                     : "D"(a), "S"(b), "d"(c), "r"(fourth)
-                     : "rcx", "r11", "memory");
-    return number;
-}
-#elif defined(__aarch64__)
-enum { WAIT_FOR_EXEC = 0 };
-IN_CHILD long kernel(long number, long a, long b, long c, long d) {
-    register long x8 __asm__("x8") = number, x0 __asm__("x0") = a, x1 __asm__("x1") = b;
-    register long x2 __asm__("x2") = c, x3 __asm__("x3") = d;
-    __asm__ volatile("svc 0" : "+r"(x0) : "r"(x8), "r"(x1), "r"(x2), "r"(x3) : "memory");
-    return x0;
-}
-#else
-/* The C library sets errno, which is safe only while we stand still. */
-enum { WAIT_FOR_EXEC = CLONE_VFORK };
-IN_CHILD long kernel(long number, long a, long b, long c, long d) {
-    long result = syscall(number, a, b, c, d);
-    return result < 0 ? -errno : result;
-}
-#endif
-
-#define CALL(name, a, b, c, d) kernel(SYS_##name, (long)(a), (long)(b), (long)(c), (long)(d))
 
 /* Returns how much it has read, or the negated errno. */
 IN_CHILD long read_start(const char *file, char start[LONGEST_SHEBANG]) {
@@ -86,17 +53,6 @@ IN_CHILD long note_interpreter(child *self, char *file) {
         *into++ = start[at++];
     *into = 0;
     return -ENOEXEC;
-}
-
-/* Writes the next folder of `*path` and then `name`. Returns false if they do not fit. */
-IN_CHILD bool join(char *file, const char **path, const char *name) {
-    char *at = file, *end = file + PATH_MAX;
-    for (; **path && **path != ':'; ++*path)
-        if (at < end) *at++ = **path;
-    if (at > file && at < end) *at++ = '/';
-    while (at < end)
-        if (!(*at++ = *name++)) return true;
-    return false;
 }
 
 IN_CHILD long search(child *self, long (*attempt)(child *self, char *file)) {
@@ -219,6 +175,7 @@ IN_CHILD int child_main(void *argument) {
         failed(self, WIRE_AT_AFFINITY, bind_to_cpus(self->task)))
         return 127;
     inherit(&self->task->launch->inheritance);
+    if (self->line && failed(self, WIRE_AT_EXEC, shell_exec(self->line))) return 127;
     long error = search(self, try_exec);
     if (error == -ENOENT) search(self, note_interpreter);
     failed(self, *self->interpreter ? WIRE_AT_INTERPRETER : WIRE_AT_EXEC, error);

@@ -1,6 +1,7 @@
 /* What a new process needs between clone and exec. */
 #ifndef TM_HOST_CHILD_H
 #define TM_HOST_CHILD_H
+#include "host/shell.h"
 #include "host/task.h"
 
 enum { CHILD_STACK = 32 << 10, CHILD_DESCRIPTORS = PMI_CHANNEL + 1, LONGEST_SHEBANG = 256 };
@@ -12,6 +13,7 @@ typedef struct child {
     char **argv;   /* with one spare place in front, for a shell */
     char **variables;
     const char *path; /* to search, or NULL */
+    shell_line *line; /* NULL unless it runs a command line */
 
     /* What came of it. `stage` is one of the WIRE_AT_ constants. */
     int error, stage;

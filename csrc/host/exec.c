@@ -92,6 +92,7 @@ void task_exec(task *self, void (*exec_pipe_ready)(watch *exec_pipe, uint32_t ev
                 .argv = block_strings(buffer_slice(&launch->argv), buffer_slice(&self->argv), 1),
                 .variables = block_variables(buffer_slice(&launch->variables),
                                              buffer_slice(&self->variables))};
+    made->line = shell_prepare(&made->argv, made->variables);
     made->path = search_path(made->argv[1], made->variables);
     errno = EINVAL;
     if (!made->argv[1] || !make_channels(self) || !make_exec_pipe(self, exec_pipe_ready) ||
@@ -130,8 +131,10 @@ void task_exec_done(task *self) {
     watch_close(self->host->loop, &self->exec_pipe);
     free((void *)self->child->argv);
     free((void *)self->child->variables);
+    shell_free(self->child->line);
     free(self->child);
     self->child = NULL;
-    buffer_free(&self->argv);
+    /* `tm ps` needs a line that is shown otherwise than it runs. */
+    if (!shell_shown(buffer_slice(&self->argv), &(slice){0}).size) buffer_free(&self->argv);
     buffer_free(&self->cpus);
 }

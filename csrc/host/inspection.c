@@ -1,7 +1,10 @@
 /* What /proc says about processes and about this host. */
 #include "host/census.h"
 #include "host/devices.h"
+#include "host/shell.h"
+#include "host/task.h"
 #include <errno.h>
+#include <string.h>
 #include <sys/utsname.h>
 
 enum { LONGEST_COMMAND = 4096 };
@@ -16,33 +19,54 @@ bool inspect_memory(int pid, int64_t *resident, int64_t *locked) {
     return is_there;
 }
 
-static slice command_of(const process *each, buffer *text) {
+/* A sweep's shell has references to variables where people expect to see the values. */
+static void show_values(const task *owner, buffer *text) {
+    const buffer *argv = owner->launch && !owner->argv.size ? &owner->launch->argv : &owner->argv;
+    slice line, shown = shell_shown(buffer_slice(argv), &line);
+    const char *flag =
+        shown.size && text->size ? memmem(text->data, text->size, "\0-c\0", 4) : NULL;
+    if (!flag) return;
+    size_t start = (size_t)(flag + 4 - text->data), size = text->size - start;
+    bool is_whole = size == line.size, is_cut = size < line.size && text->size >= LONGEST_COMMAND;
+    if (!(is_whole || is_cut) || memcmp(text->data + start, line.data, size) != 0) return;
+    text->size = start;
+    buffer_append(text, shown.data, shown.size < LONGEST_COMMAND ? shown.size : LONGEST_COMMAND);
+}
+
+static slice command_of(const process *each, const task *owner, buffer *text) {
     /* Reading a command line takes a lock that a process stuck in the kernel may hold. */
     if (each->state == 'D' || !procfs_read_of(each->pid, "cmdline", text, LONGEST_COMMAND))
         text->size = 0;
     while (text->size && !text->data[text->size - 1]) text->size--;
+    if (owner) show_values(owner, text);
     for (size_t i = 0; i < text->size; i++)
         if (!text->data[i]) text->data[i] = ' ';
     return text->size ? buffer_slice(text) : slice_of(each->name);
 }
 
-void inspect_members(const buffer *members, wire_items *processes) {
+/* Without a host, commands are just as the kernel has them. */
+static void describe(const host *self, const buffer *members, wire_items *processes) {
     double now = ticks_since_boot(), rate = ticks_per_second();
     buffer text = {0};
     FOR_EACH(member, each, *members) {
         const process *known = &each->process;
+        const task *owner = self ? task_find(self, each->task) : NULL;
         msg_process row = {.task = {each->task != 0, each->task},
                            .pid = known->pid,
                            .ppid = known->ppid,
                            .state = {known->state == 'z' ? "Z" : &known->state, 1},
                            .cpu = (double)known->cpu / rate,
                            .age = (now - (double)known->start) / rate,
-                           .command = command_of(known, &text),
+                           .command = command_of(known, owner, &text),
                            .is_foreign = member_is_foreign(each)};
         if (inspect_memory(known->pid, &row.resident, &row.locked))
             wire_add(processes, (wire_any){.type = &TYPE_PROCESS, .value = &row});
     }
     buffer_free(&text);
+}
+
+void inspect_members(const buffer *members, wire_items *processes) {
+    describe(NULL, members, processes);
 }
 
 void inspect_processes(host *self, const errand *order) {
@@ -56,7 +80,7 @@ void inspect_processes(host *self, const errand *order) {
     buffer members = {0};
     wire_items rows = {0};
     census_take(self, &wanted, &members);
-    inspect_members(&members, &rows);
+    describe(self, &members, &rows);
     host_answer(self, order->number, NEW_PROCESSES(self->index, wire_listed(&rows)));
     buffer_free(&rows.raw);
     buffer_free(&members);

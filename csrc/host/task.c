@@ -56,6 +56,7 @@ static void task_free(task *self) {
     for (int which = 0; which < CHANNELS; which++) channel_close(&self->channels[which]);
     timer_cancel(&self->linger);
     if (self->appender) appender_free(self->appender);
+    buffer_free(&self->argv);
     buffer_free(&self->variables);
     buffer_free(&self->tail);
     free(self->output);
@@ -64,7 +65,6 @@ static void task_free(task *self) {
 
 void task_discard(task *self) {
     self->status = STATUS_CANNOT_EXECUTE;
-    buffer_free(&self->argv);
     buffer_free(&self->cpus);
     launch_release(self);
     task_free(self);

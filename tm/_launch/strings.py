@@ -41,18 +41,24 @@ def words(argv: Iterable[Word]) -> bytes:
     return b"".join([encode(word, "an argument") + b"\0" for word in listed])
 
 
-def command(argv: Word | Iterable[Word], shell: bool = False, bash: bool = False) -> bytes:
-    """With `shell`, the words are joined into one command line for /bin/sh, or for `bash`."""
+def command(
+    argv: Word | Iterable[Word], shell: bool = False, bash: bool = False, shown: str | None = None
+) -> bytes:
+    """With `shell`, the words are joined into one command line. A host gives that to bash, or if it
+    has none, and `bash` does not insist, to /bin/sh. People see `shown` in place of the line.
+
+    A line's block is "", the shell of last resort, the line, and perhaps `shown`.
+    """
     is_line = shell and isinstance(argv, (str, bytes, os.PathLike))
     block = words([argv] if is_line else argv)  # type: ignore[list-item,arg-type]
     if not block:
         raise UsageError("the command is empty", TM_ENOTFOUND)
     if not shell:
-        return block
+        # A program without a name is never found, and its arguments must not pass for a line.
+        return block if block[0] else b"\0"
     line = block[:-1].replace(b"\0", b" ")
-    # The shell would take such a line for more of its own options.
-    end_of_options = b"--\0" if line.startswith((b"-", b"+")) else b""
-    return b"%s\0-c\0%s%s\0" % (b"bash" if bash else b"/bin/sh", end_of_options, line)
+    block = b"\0%s\0%s\0" % (b"bash" if bash else b"/bin/sh", line)
+    return block if shown is None else block + words([shown])
 
 
 def exported_functions() -> bytes:
@@ -62,7 +68,12 @@ def exported_functions() -> bytes:
 
 
 def split(block: bytes) -> list[str]:
-    return os.fsdecode(block).removesuffix("\0").split("\0")
+    """A command's arguments, as people see them."""
+    parts = os.fsdecode(block).removesuffix("\0").split("\0")
+    if parts[0] or len(parts) < 3:
+        return parts
+    shell, line = parts[1], parts[-1]
+    return [shell, "-c", *["--"] * line.startswith(("-", "+")), line]
 
 
 def variables(env: Variables) -> bytes:
