@@ -118,7 +118,7 @@ def test_a_dry_run_needs_no_job_and_writes_nothing(world, tmp_path):
     ("words", "cause"),
     [
         ("--csv bad.csv true", "bad.csv, line 3: tm_gpus"),
-        ("--csv titled.csv echo {a}", "titled.csv, line 2: this seems to be the header"),
+        ("--csv titled.csv echo {a}", "titled.csv, line 1: a full row is above the header"),
         ("--csv good.csv --param a=1 true", "a is given twice"),
         ("--csv good.csv --results good.csv true", "would overwrite"),
         ("--csv good.csv --output {b} true", "{b}"),

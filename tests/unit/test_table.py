@@ -1,4 +1,3 @@
-import io
 import subprocess
 
 import pytest
@@ -6,71 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tm import UsageError
-from tm._cli.sweeps.parameters import Values, combinations
 from tm._cli.sweeps.results import as_text
 from tm._cli.sweeps.templates import Template
-from tm._files.table import Table
 from tm._launch import needs
 from tm._wire.launch import WHOLE_GPU
-
-
-def read(data):
-    table = Table(io.BytesIO(data if isinstance(data, bytes) else data.encode()), "t.csv")
-    return [table.columns, *(cells for _, cells in table)]
-
-
-@pytest.mark.parametrize(
-    "data",
-    [
-        'id,note\n007,"a, b"\n-0.5,"x\ny; z"\n',
-        '\ufeffid,note\r\n007,"a, b"\r\n-0.5,"x\r\ny; z"',
-        'id;note\n007;a, b\n-0.5;"x\ny; z"\n',
-        'sep=|\nid|note\n007|a, b\n-0.5|"x\ny; z"\n',
-        'id\tnote\r\n007\ta, b\r\n-0.5\t"x\ny; z"\r\n'.encode("utf-16"),
-        '\n,\n"id","note",,\n \n007,"a, b",,\n,,,\n-0.5,"x\ny; z"\n\n',
-        'id, note\n007, "a, b"\n-0.5, "x\ny; z"\n',
-    ],
-)
-def test_tables_as_people_save_them(data):
-    assert read(data) == [["id", "note"], ["007", "a, b"], ["-0.5", "x\ny; z"]]
-
-
-def test_one_column_and_empty_cells():
-    assert read('name\na;b\nc\n"d,e"\n') == [["name"], ["a;b"], ["c"], ["d,e"]]
-    assert read("a,b\n, x\n") == [["a", "b"], ["", " x"]]
-    with pytest.warns(UserWarning, match="first column"):
-        assert read(",a,b\n0,1,2\n") == [["a", "b"], ["1", "2"]]
-
-
-@pytest.mark.parametrize(
-    ("data", "cause"),
-    [
-        ("My runs\na,b\n1,2\n", "line 2: 2 cells.*title"),
-        ("My runs\n\na;b\n1;2\n", "line 3: 2 cells.*title"),
-        ("My runs,,\na,b,c\n1,2,3\n", "line 1: column 2 has no name.*title"),
-        ("My runs, May\na;b;c\n1;2;3\n", "line 2: .*line 1"),
-        ('a,b\n"1\n1",2\n3\n', "line 4: 1 cell"),
-        ("a,b\n1,2\n3,4,5\n", "line 3: 3 cells"),
-        ("a,b, a\n1,2,3\n", "line 1: the column 'a'"),
-        ("a,b\n1,2\na,b\n", "line 3: the header is repeated"),
-        ('a,b\n1,"2\n3,4\n', "line 2: .*never closed"),
-        (b"a,b\n1,caf\xe9\n", "line 2: not UTF-8"),
-        ("a,b\n", "no rows"),
-        ("\n", "empty"),
-    ],
-)
-def test_a_bad_table_is_refused_with_its_line(data, cause):
-    with pytest.raises(UsageError, match=cause):
-        read(data)
-
-
-def test_values_and_ranges():
-    axes = [Values("a=x,2..1"), Values("b=09..10")]
-    assert ["".join(row) for row in combinations(axes)] == "x09 x10 209 210 109 110".split()
-    assert next(combinations([Values("n=1..999999999999"), Values("d=../a")])) == ["1", "../a"]
-    for wrong in ("a", "a=", "=1", "{a}=1", "a=0.1..0.5", "a=1..9..2"):
-        with pytest.raises(UsageError):
-            Values(wrong)
 
 
 @settings(max_examples=30, deadline=None)

@@ -35,7 +35,18 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="one command a line (default: stdin); or with parameters, the command",
     )
     add("--csv", metavar="FILE", help="an item for each row, with a {NAME} for each column")
-    add("--param", action="append", metavar="NAME=A,B", help="an item for each value; also 1..5")
+    add(
+        "--comments",
+        choices=["skip", "keep"],
+        metavar="skip|keep",
+        help="what to do with a table's # lines that could be rows",
+    )
+    add(
+        "--param",
+        action="append",
+        metavar="NAME=A,B",
+        help="an item for each value; also 1..5, and 1..9..2 with a step",
+    )
     add("--each", action="store_true", help="an item for each line of stdin, as {}")
     add("-0", "--null", action="store_true", help="the lines of --each end in NUL")
     add("--dry-run", action="store_true", help="print the commands, and run none")
@@ -94,6 +105,8 @@ def _plan(args: Namespace) -> Plan:
         words = words[:1] + args.words
     if args.null and not args.each:
         raise UsageError("-0 needs --each")
+    if args.comments and args.csv is None:
+        raise UsageError("--comments needs --csv")
     if _has_parameters(args):
         if not words:
             raise UsageError("no command was given; it goes last, after --")

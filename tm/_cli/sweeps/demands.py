@@ -17,6 +17,8 @@ from tm._wire.launch import Need
 
 # Some of those parameters, each with its value.
 Choice = tuple[tuple[str, str], ...]
+# Of the rows that each ask for more memory than any before, this many are checked, and the last.
+MOST_RISES = 1000
 
 
 class Demands:
@@ -31,7 +33,7 @@ class Demands:
         return self._parsed(*(values.get(column, "") for column in self.columns))
 
     def distinct(self, axes: Sequence[Axis]) -> dict[Need, str]:
-        """Every need that an item has, with the first line of a table that asks for it."""
+        """Needs that all fit only if every item does, each with the first line that asks for it."""
         choices = [self._choices(axis) for axis in axes if set(axis.names) & set(self.columns)]
         found: dict[Need, str] = {}
         for combination in product(*(each.items() for each in choices)):
@@ -43,6 +45,8 @@ class Demands:
         positions = [at for at, name in enumerate(axis.names) if name in self.columns]
         rows = axis.table if isinstance(axis, Rows) else ((0, values) for values in axis)
         choices: dict[Choice, str] = {}
+        # Each row may ask for its own amount of memory, and less fits wherever more does.
+        rises: dict[Choice, list[tuple[int, Choice]]] = {}
         for number, values in rows:
             choice = tuple((axis.names[at], values[at]) for at in positions)
             if choice in choices:
@@ -51,9 +55,16 @@ class Demands:
             if isinstance(axis, Rows) and any(value.strip() for _, value in choice):
                 line = f"{printable(axis.table.name)}, line {number}"
             try:
-                self.of(dict(choice))
+                memory = self.of(dict(choice)).memory
             except UsageError as error:
                 raise UsageError(f"{line}: {error}" if line else str(error)) from None
+            if memory and dict(choice).get("tm_mem", "").strip():
+                alike = rises.setdefault(tuple(each for each in choice if each[0] != "tm_mem"), [])
+                if alike and memory <= alike[-1][0]:
+                    continue
+                if len(alike) > MOST_RISES:
+                    del choices[alike.pop()[1]]
+                alike.append((memory, choice))
             choices[choice] = line
         return choices
 

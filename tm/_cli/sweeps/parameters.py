@@ -4,19 +4,26 @@ from __future__ import annotations
 
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import BinaryIO, Protocol, TypeVar
 
 from tm._errors import UsageError
 from tm._files import text
+from tm._files.cells import folded
+from tm._files.stored import Seen, Stored
 from tm._files.table import Table
+from tm._launch import needs
 
 T = TypeVar("T")
 
 # What `{}` is called in the job log and the results.
 EACH = "item"
-_RANGE = re.compile(r"(-?[0-9]{1,18})\.\.(-?[0-9]{1,18})")
+_RANGE = re.compile(r"(-?[0-9]{1,18})\.\.(-?[0-9]{1,18})(?:\.\.(-?[0-9]{1,18}))?")
 _NEARLY_A_RANGE = re.compile(r"-?[0-9][0-9.e+-]*\.\.[0-9.e+-]*")
+_MARK = re.compile(r"\\,|[][(){},]")
+_OPENING = {")": "(", "]": "[", "}": "{"}
 
 
 class Axis(Protocol):
@@ -30,17 +37,36 @@ class Axis(Protocol):
 
 
 class Rows:
-    def __init__(self, table: Table) -> None:
-        self.table = table
-        self.names: Sequence[str] = list(map(_from_utf8, table.columns))
-        self.size: int | None = table.size
+    """Of `--csv`."""
+
+    def __init__(
+        self, source: BinaryIO, name: str, used: Collection[str], comments: str | None
+    ) -> None:
+        """`used` are the names in the command's braces that no other axis has."""
+        self.table = Table(source, name, [*map(_to_utf8, used), *needs.COLUMNS], comments)
+        self.size: int | None = self.table.size
+        columns = self.table.columns
+        counts = Counter(map(folded, columns))
+        # The columns whose case does not matter.
+        by_folded = {folded(each): each for each in columns if counts[folded(each)] == 1}
+        renamed = {by_folded[each]: each for each in needs.COLUMNS if each in by_folded}
+        names = {each: _from_utf8(renamed.get(each, each)) for each in columns}
+        self.names: Sequence[str] = list(names.values())
+        # The parameter for each name that the command spells in another case.
+        self.aliases = {
+            each: names[column]
+            for each in used
+            if each not in self.names and (column := by_folded.get(folded(_to_utf8(each))))
+        }
 
     def __iter__(self) -> Iterator[Sequence[str]]:
         return (list(map(_from_utf8, cells)) for _, cells in self.table)
 
     def is_told_apart_by(self, names: Collection[str]) -> bool:
         columns = [at for at, name in enumerate(self.names) if name in names]
-        return len({hash(tuple(cells[at] for at in columns)) for cells in self}) == self.size
+        seen = Seen()
+        keys = (abs(hash(tuple(cells[at] for at in columns))) for _, cells in self.table)
+        return all(map(seen.add, keys))
 
 
 class Values:
@@ -51,7 +77,7 @@ class Values:
         if not listed or not name or set(name) & set("{} \t\n"):
             raise UsageError(f"--param takes NAME=A,B or NAME=1..5, not {option!r:.60}")
         self.names: Sequence[str] = [name]
-        self._runs = [_run(value) for value in listed.split(",")]
+        self._runs = [_run(value) for value in _split(listed)]
         self.size: int | None = sum(len(values) for values, _ in self._runs)
 
     def __iter__(self) -> Iterator[Sequence[str]]:
@@ -61,39 +87,54 @@ class Values:
         return self.size == 1 or self.names[0] in names
 
 
+def _split(listed: str) -> list[str]:
+    """At each comma that is neither escaped nor inside balanced brackets."""
+    cuts: list[int] = []
+    opened: list[tuple[str, int]] = []  # each bracket, and how many cuts came before it
+    for match in _MARK.finditer(listed):
+        mark = match[0]
+        if mark == ",":
+            cuts.append(match.start())
+        elif mark in _OPENING.values():
+            opened.append((mark, len(cuts)))
+        elif opened and opened[-1][0] == _OPENING.get(mark):
+            del cuts[opened.pop()[1] :]
+    ends = pairwise([-1, *cuts, len(listed)])
+    return [listed[after + 1 : end].replace("\\,", ",") for after, end in ends]
+
+
 def _run(value: str) -> tuple[Sequence[object], int]:
     """Values, and the digits to pad them to."""
     if match := _RANGE.fullmatch(value):
-        first, last = map(int, match.groups())
-        step = 1 if first <= last else -1
-        padded = [len(end) for end in match.groups() if re.match("-?0[0-9]", end)]
-        return range(first, last + step, step), max(padded, default=0)
+        first, last, step = map(int, match.groups("1"))
+        if not step or (step < 0 and first < last):
+            raise UsageError(f"the step of {value} never leads from {first} to {last}")
+        sign = 1 if first <= last else -1
+        padded = [len(end) for end in match.group(1, 2) if re.match("-?0[0-9]", end)]
+        return range(first, last + sign, sign * abs(step)), max(padded, default=0)
     if _NEARLY_A_RANGE.fullmatch(value):
-        raise UsageError(f"a range is two whole numbers, as in 1..5, not {value!r:.60}")
+        raise UsageError(f"a range has whole numbers, as in 1..5 or 1..9..2, not {value!r:.60}")
     return [value], 0
 
 
 class Lines:
-    """Of `--each`. They can be read once, and only as they are needed."""
+    """Of `--each`. Those of a pipe can be read once, and only as they are needed."""
 
     names: Sequence[str] = [EACH]
     size: int | None = None
 
     def __init__(self, source: BinaryIO, name: str, null: bool) -> None:
-        self._source, self._name, self._null = source, name, null
+        self._values: Iterable[str] = (
+            map(os.fsdecode, filter(None, text.nul_ended(source, name)))
+            if null
+            else (_from_utf8(line) for _, line in text.lines(source, name) if line.strip())
+        )
         if source.seekable():
-            start = source.tell()
-            self.size = sum(1 for _ in self)
-            source.seek(start)
+            self._values = stored = Stored(self._values)
+            self.size = len(stored)
 
     def __iter__(self) -> Iterator[Sequence[str]]:
-        source, name = self._source, self._name
-        values = (
-            map(os.fsdecode, text.nul_ended(source, name))
-            if self._null
-            else (_from_utf8(line) for _, line in text.lines(source, name))
-        )
-        return ([value] for value in values if value)
+        return ([value] for value in self._values)
 
     def is_told_apart_by(self, names: Collection[str]) -> bool:
         return EACH in names
@@ -102,6 +143,10 @@ class Lines:
 def _from_utf8(value: str) -> str:
     """A file's text as an argument with the same bytes, whatever the locale is."""
     return value if value.isascii() else os.fsdecode(value.encode(errors="surrogateescape"))
+
+
+def _to_utf8(argument: str) -> str:
+    return os.fsencode(argument).decode(errors="surrogateescape")
 
 
 def combinations(axes: Sequence[Iterable[Sequence[T]]]) -> Iterator[list[T]]:

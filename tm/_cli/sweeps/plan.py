@@ -6,8 +6,7 @@ import math
 import re
 from argparse import Namespace
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
 
 from tm._cli import options
@@ -15,18 +14,19 @@ from tm._cli.sweeps.demands import Demands
 from tm._cli.sweeps.parameters import EACH, Axis, Lines, Rows, Values, combinations
 from tm._cli.sweeps.templates import Template, escape_braces
 from tm._client.items import Item
+from tm._client.joblog import Figures
 from tm._client.sweep import make_per_item
 from tm._errors import UsageError
 from tm._files import text
 from tm._files.commands import read_commands
-from tm._files.table import Table
+from tm._files.stored import Stored
 from tm._launch import needs, strings
 from tm._launch.spec import Spec
 from tm._warnings import warn
 from tm._wire.launch import Command, Need
 
-# How many rows of a table are searched for a header that has a title above it.
-LONGEST_TITLE = 10
+# What hosts fill in, in --output.
+OUTPUT_FIELDS = {"rank", "host", "job"}
 
 
 class Plan:
@@ -66,20 +66,24 @@ class Listed(Plan):
 
     def __init__(self, args: Namespace, path: str) -> None:
         super().__init__(args)
-        self._source, self._name = self._open(path)
+        source, name = self._open(path)
         self._make_spec(args)
         if path.lower().endswith((".csv", ".tsv")):
             self.hint = f"each line was a command; a table goes with --csv {path} -- CMD {{NAME}}"
-        if self._source.seekable():
-            start = self._source.tell()
-            self.total = sum(1 for _ in read_commands(self._source, self._name))
-            self._source.seek(start)
+        self._lines: Iterable[str] = read_commands(source, name)
+        if source.seekable():
+            self._lines = stored = Stored(self._lines)
+            self.total = len(stored)
 
     def __iter__(self) -> Iterator[Item]:
-        for rank, line in enumerate(read_commands(self._source, self._name)):
+        for rank, line in enumerate(self._lines):
             # The list is UTF-8 by now, whatever the locale is.
             argv = strings.command(line.encode(errors="surrogateescape"), True, self.spec.bash)
             yield Item(Command(rank, argv, b"", b"", b"", None, False), line)
+
+
+def _in_braces(text: str) -> set[str]:
+    return set(re.findall(r"(?<!\$)\{([^{}]+)\}", text))
 
 
 class Templated(Plan):
@@ -88,7 +92,7 @@ class Templated(Plan):
     def __init__(self, args: Namespace, words: list[str]) -> None:
         super().__init__(args)
         self._is_line = args.shell or args.bash
-        self._axes = axes = self._read_axes(args)
+        self._axes = axes = self._read_axes(args, words)
         self.names = [name for axis in axes for name in axis.names]
         if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
             raise UsageError(f"the parameter {repeated[0]} is given twice")
@@ -98,7 +102,10 @@ class Templated(Plan):
         fields = {name: name for name in self.names}
         if args.each:
             fields[""] = fields.pop(EACH)
-        self._output = Template(args.output or "", fields, escape_braces)
+        aliases = next((axis.aliases for axis in axes if isinstance(axis, Rows)), {})
+        in_output = {name: aliases[name] for name in aliases.keys() - OUTPUT_FIELDS} | fields
+        fields = aliases | fields
+        self._output = Template(args.output or "", in_output, escape_braces)
         self._cwd = Template(args.chdir or "", fields)
         self._words = self._templates(words, fields)
         if args.each and not any(EACH in each.names for each in (*self._words, self._cwd)):
@@ -122,13 +129,17 @@ class Templated(Plan):
         if self._demands.columns:
             self.needs = self._demands.distinct(axes)
 
-    def _read_axes(self, args: Namespace) -> list[Axis]:
+    def _read_axes(self, args: Namespace, words: list[str]) -> list[Axis]:
         if args.each and args.csv == "-":
             raise UsageError("stdin cannot hold both the table and the lines of --each")
         axes: list[Axis] = [Lines(*self._open("-"), args.null)] if args.each else []
+        listed = [Values(option) for option in args.param or ()]
         if args.csv is not None:
-            axes.append(Rows(Table(*self._open(args.csv))))
-        return axes + [Values(option) for option in args.param or ()]
+            used = _in_braces(" ".join(words)) | _in_braces(args.chdir or "")
+            used |= _in_braces(args.output or "") - OUTPUT_FIELDS
+            used -= {axis.names[0] for axis in listed}
+            axes.append(Rows(*self._open(args.csv), used, args.comments))
+        return [*axes, *listed]
 
     def _templates(self, words: list[str], fields: dict[str, str]) -> list[Template]:
         if self._is_line:
@@ -142,17 +153,11 @@ class Templated(Plan):
         unused = [name for name in self.names if name not in {*self._used(), *needs.COLUMNS}]
         braces = [braces for each in (*self._words, self._cwd) for braces in each.unknown]
         unknown = [each for each in braces if re.fullmatch(r"\{([^\W\d][\w-]*)?\}", each)]
-        tables = [axis.table for axis in self._axes if isinstance(axis, Rows)]
-        for table in tables if unused else ():
-            # A title with as many cells as the header shows only by the names below it.
-            for number, cells in islice(table, LONGEST_TITLE):
-                is_named = any(cell and f"{{{cell}}}" in unknown for cell in cells)
-                if is_named and self._used().isdisjoint(table.columns):
-                    raise table.error(number, "this seems to be the header; remove what is above")
         if unused and unknown:
             warn(f"{unknown[0]} is no parameter, and stays as it is; unused: {', '.join(unused)}")
         for name in self.names:
-            if name.lower().startswith("tm_") and name not in needs.COLUMNS:
+            is_result = name.rpartition("tm_")[2] in Figures._fields
+            if name.lower().startswith("tm_") and name not in needs.COLUMNS and not is_result:
                 warn(f"{name} is a plain parameter, unlike {', '.join(needs.COLUMNS)}")
 
     def __iter__(self) -> Iterator[Item]:
