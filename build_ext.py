@@ -6,7 +6,8 @@ All go to FOLDER, by default tm/_native. With --sister-for, CC is a cross compil
 result is `tm-sister-MACHINE`. Objects are kept under build/, and only what has changed is compiled
 again. CC, CPPFLAGS, CFLAGS, LDFLAGS, AR and OBJCOPY apply. STATIC_CC, if set, builds the sister in
 place of CC, and must be able to link it statically; the PMIx helper inside it is still built by CC.
-The sister has no symbols unless CFLAGS has -g or -fsanitize.
+The sister has no symbols unless CFLAGS has -g or -fsanitize. Whatever the flags, everything is
+position-independent, and has the stack protector, _FORTIFY_SOURCE and full RELRO.
 """
 
 from __future__ import annotations
@@ -28,14 +29,13 @@ from cffi import FFI
 from build_tools import (
     BUILD,
     CFLAGS,
-    COMMON_FLAGS,
     COMPILER,
     GENERATED,
     SOURCE,
     STATIC_COMPILER,
     BuildError,
     compile_all,
-    compile_one,
+    compile_command,
     folder_for,
     is_fresh,
     link,
@@ -44,7 +44,7 @@ from build_tools import (
 )
 
 SISTER_SOURCES = ["wire/*.c", "relay/*.c", "net/*.c", "host/*.c", "sister/*.c", "copy/*.c"]
-PMIX_SOURCES = ["wire/*.c", "pmix/*.c"]
+PMIX_SOURCES = ["wire/*.c", "net/owner.c", "pmix/*.c"]
 CORE_SOURCES = ["wire/*.c", "relay/*.c", "net/*.c", "binding/*.c"]
 
 PYTHON_HEADERS = [f"-I{sysconfig.get_path(name)}" for name in ("include", "platinclude")]
@@ -97,7 +97,7 @@ def build_pmix_helper(flags: list[str]) -> Path:
     cannot be static."""
     helper, source = BUILD / "tm-pmix", GENERATED / "pmix_helper.c"
     objects = compile_all(find(PMIX_SOURCES), flags)
-    link(objects, ["-Wl,--gc-sections", "-s", "-ldl", "-pthread"], helper)
+    link(objects, ["-fPIE", "-pie", "-Wl,--gc-sections", "-s", "-ldl", "-pthread"], helper)
     image = ",".join(map(str, helper.read_bytes()))
     lines = ['#include "host/pmix.h"', f"const unsigned char PMIX_HELPER[] = {{{image}}};"]
     lines.append("const size_t PMIX_HELPER_SIZE = sizeof PMIX_HELPER;\n")
@@ -105,22 +105,35 @@ def build_pmix_helper(flags: list[str]) -> Path:
     return source
 
 
+def link_statically(objects: list[str], flags: list[str], target: Path) -> bool:
+    flags = [*flags, *static_libraries()]
+    if STATIC_COMPILER:
+        link(objects, ["-static-pie", *flags], target, STATIC_COMPILER)
+        return True
+    # Some toolchains link a static PIE that cannot start. One for another machine cannot be tried.
+    with contextlib.suppress(BuildError):
+        link(objects, ["-static-pie", *flags], target)
+        if target.name == "tm-sister":
+            run(target.absolute(), "version")
+        return True
+    with contextlib.suppress(BuildError):
+        link(objects, ["-static", *flags], target)
+        print("tm-sister has a fixed address: this toolchain has no static PIE.", file=sys.stderr)
+        return True
+    return False
+
+
 def build_sister(target: Path) -> None:
     version = runpy.run_path("tm/_version.py")["VERSION"]
-    flags = ["-ffunction-sections", "-fdata-sections", f'-DTM_VERSION="{version}"']
+    flags = ["-fPIE", "-ffunction-sections", "-fdata-sections", f'-DTM_VERSION="{version}"']
     compiler = STATIC_COMPILER or COMPILER
     objects = compile_all([*find(SISTER_SOURCES), build_pmix_helper(flags)], flags, compiler)
     is_sanitized = any(flag.startswith("-fsanitize") for flag in CFLAGS)
     keeps_symbols = is_sanitized or any(flag.startswith("-g") for flag in CFLAGS)
-    flags = ["-Wl,--gc-sections", *([] if keeps_symbols else ["-s"]), *LIBRARIES]
-    if not is_sanitized:
-        try:
-            link(objects, ["-static", *flags, *static_libraries()], target, compiler)
-            return
-        except BuildError:
-            if STATIC_COMPILER:
-                raise
-    link(objects, flags, target)
+    flags = ["-fPIE", "-Wl,--gc-sections", *([] if keeps_symbols else ["-s"]), *LIBRARIES]
+    if not is_sanitized and link_statically(objects, flags, target):
+        return
+    link(objects, ["-pie", *flags], target)
     print("tm-sister is linked dynamically: hosts need this libc and OpenSSL.", file=sys.stderr)
 
 
@@ -142,13 +155,14 @@ def build_core(target: Path) -> None:
     flags = ["-fPIC", "-fvisibility=hidden", "-DPy_LIMITED_API=0x030A0000", *PYTHON_HEADERS]
     objects = compile_all([write_binding(), *find(CORE_SOURCES)], flags)
     # An OpenSSL that is linked in must stay apart from the one that Python's `ssl` has loaded.
-    link(objects, ["-shared", "-Wl,--gc-sections,--exclude-libs,ALL", *LIBRARIES, "-ldl"], target)
+    flags = ["-fPIC", "-shared", "-Wl,--gc-sections,--exclude-libs,ALL"]
+    link(objects, [*flags, *LIBRARIES, "-ldl"], target)
 
 
 def build_libtm(prefix: Path) -> None:
     # An archive that held a compiler's own bytecode would suit no other.
-    command = [*COMPILER, *COMMON_FLAGS, "-fPIC", "-fvisibility=hidden", *CFLAGS, "-fno-lto"]
-    objects = [compile_one(command, source) for source in find(["wire/*.c", "libtm/*.c"])]
+    flags = ["-fPIC", "-fvisibility=hidden", "-fno-lto"]
+    objects = compile_all(find(["wire/*.c", "libtm/*.c"]), flags)
     include, lib = prefix / "include", prefix / "lib"
     for folder in (include, lib):
         folder.mkdir(parents=True, exist_ok=True)
@@ -157,7 +171,7 @@ def build_libtm(prefix: Path) -> None:
     # The names that configure scripts try. Programs then need libtm.so, which hides no real one.
     for name in ("libpbs.so", "libtorque.so"):
         (lib / name).write_text("INPUT(libtm.so)\n")
-    archive = folder_for(command) / "libtm.a"
+    archive = folder_for(compile_command(flags)) / "libtm.a"
     if not is_fresh(archive, objects):
         # In one object all but the calls can be made local, and so clash with no program's names.
         merged = archive.with_suffix(".o")

@@ -23,6 +23,19 @@ CFLAGS = shlex.split(" ".join(os.environ.get(name, "") for name in ("CPPFLAGS", 
 LDFLAGS = shlex.split(os.environ.get("LDFLAGS", ""))
 COMMON_FLAGS = ["-std=gnu11", "-O2", "-Wall", "-Wextra", "-D_GNU_SOURCE"]
 COMMON_FLAGS += [f"-I{SOURCE}", f"-I{GENERATED}"]
+# These come after the user's flags, and so overrule them.
+HARDENED_LINKING = ["-Wl,-z,relro,-z,now,-z,noexecstack"]
+
+
+def hardening() -> list[str]:
+    """Follows CFLAGS, and keeps whatever is stronger there."""
+    level = 3 if any(flag.endswith("-D_FORTIFY_SOURCE=3") for flag in CFLAGS) else 2
+    protected = "all" if "-fstack-protector-all" in CFLAGS else "strong"
+    # By -Wp, which the preprocessor sees after any plain -D or -U.
+    flags = [f"-fstack-protector-{protected}", f"-Wp,-U_FORTIFY_SOURCE,-D_FORTIFY_SOURCE={level}"]
+    # glibc fortifies only optimised code, and -Og is the level that is made for debuggers.
+    is_unoptimised = [flag for flag in CFLAGS if flag.startswith("-O")][-1:] == ["-O0"]
+    return [*flags, "-Og"] if is_unoptimised else flags
 
 
 class BuildError(Exception):
@@ -32,7 +45,7 @@ class BuildError(Exception):
 def run(*command: str | Path) -> str:
     """Returns the warnings."""
     try:
-        result = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
+        result = subprocess.run(command, capture_output=True, text=True, errors="replace")
     except OSError as error:
         raise BuildError(str(error)) from None
     if result.returncode:
@@ -63,8 +76,12 @@ def compile_one(command: list[str], source: Path) -> str:
     return str(result)
 
 
+def compile_command(flags: list[str], compiler: list[str] = COMPILER) -> list[str]:
+    return [*compiler, *COMMON_FLAGS, *CFLAGS, *flags, *hardening()]
+
+
 def compile_all(sources: list[Path], flags: list[str], compiler: list[str] = COMPILER) -> list[str]:
-    command = [*compiler, *COMMON_FLAGS, *flags, *CFLAGS]
+    command = compile_command(flags, compiler)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return list(pool.map(partial(compile_one, command), sources))
 
@@ -72,7 +89,12 @@ def compile_all(sources: list[Path], flags: list[str], compiler: list[str] = COM
 def link(
     objects: list[str], flags: list[str], target: Path, compiler: list[str] = COMPILER
 ) -> None:
-    command = [*compiler, *CFLAGS, *objects, *LDFLAGS, *flags]
+    given = [flag for flag in (*CFLAGS, *objects, *LDFLAGS) if flag != "-no-pie"]
+    if "-static-pie" in flags:
+        # glibc crashes as it starts a static PIE that has a run path, and conda's flags give one.
+        given = [flag for flag in given if not flag.startswith(("-Wl,-rpath,", "-Wl,-rpath="))]
+    # With -flto the code is made only now.
+    command = [*compiler, *given, *flags, *hardening(), *HARDENED_LINKING]
     result = folder_for(command) / target.name
     if not is_fresh(result, objects):
         # Static OpenSSL always draws warnings about getaddrinfo and dlopen, which tm never calls.

@@ -3,6 +3,7 @@
 set -euxo pipefail
 dist=$PWD/dist conda=$PWD/build/toolchain/conda
 python3 -m zipfile --extract "$dist"/*.whl "$1"
+python3 tests/hardening.py "$1"/tm/_native
 cd "$1"/tm/_native
 chmod +x tm-sister*
 
@@ -10,7 +11,7 @@ chmod +x tm-sister*
 for machine in x86_64 aarch64; do
     [ $machine = x86_64 ] && sister=tm-sister || sister=tm-sister-$machine
     # The start of a 64-bit ELF file that is linked to be loaded anywhere.
-    at=$(LC_ALL=C grep -obUaP '\x7fELF\x02\x01\x01\x00{9}\x03\x00' "$sister" | cut -d : -f 1)
+    at=$(LC_ALL=C grep -obUaP '\x7fELF\x02\x01\x01\x00{9}\x03\x00' "$sister" | tail -1 | cut -d : -f 1)
     tail -c "+$((at + 1))" "$sister" >helper
     libraries=$conda/$machine-conda-linux-gnu/sysroot/lib64
     # With nothing on stdin it has no orders, and exits.
@@ -32,4 +33,4 @@ source=$(grep -o 'glibc-source_.*' LICENSE.third-party)
 [[ $(dpkg-deb --contents "$dist/$source") == *"/glibc-2."*".tar.xz"* ]]
 
 set +x
-echo "both PMIx helpers load with glibc 2.28, and the licences are there"
+echo "both PMIx helpers load with glibc 2.28, all is hardened, and the licences are there"
