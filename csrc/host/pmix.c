@@ -2,6 +2,7 @@
 #include "host/blocks.h"
 #include "host/census.h"
 #include "host/names.h"
+#include "net/owner.h"
 #include "pmix/letters.h"
 #include "relay/ranges.h"
 #include <errno.h>
@@ -21,6 +22,7 @@ struct pmix_service {
     launch *launch;
     watch door, helper;
     int port;
+    int first;                           /* the first rank's connection, until the helper has it */
     buffer folder, name, mapping, hosts; /* the last of msg_range */
     int64_t own_host;
     buffer unread, unsent;
@@ -143,6 +145,7 @@ static int spawn_helper(const pmix_service *self, int socket, int *pid) {
     posix_spawn_file_actions_adddup2(&files, socket, SISTER_SOCKET);
     posix_spawn_file_actions_adddup2(&files, self->launch->host->null, STDOUT_FILENO);
     posix_spawn_file_actions_adddup2(&files, self->door.fd, DOOR_SOCKET);
+    posix_spawn_file_actions_adddup2(&files, self->first, FIRST_CONNECTION);
     posix_spawnattr_t how;
     sigset_t none;
     sigemptyset(&none);
@@ -191,13 +194,8 @@ static void brief_helper(pmix_service *self) {
     buffer_free(&pids.raw);
 }
 
-static void door_ready(watch *ready, uint32_t events) {
-    (void)events;
-    pmix_service *self = OWNER_OF(ready, pmix_service, door);
+static void start_helper(pmix_service *self) {
     host *owner = self->launch->host;
-    if (!ready->wanted) return;
-    /* It stays open. If the helper fails, ranks then wait to be ended, and do not go on alone. */
-    watch_want(owner->loop, ready, 0);
     int ends[2], pid = 0;
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends)) {
         fail(self, "its PMIx helper cannot start: ", strerror(errno));
@@ -215,6 +213,31 @@ static void door_ready(watch *ready, uint32_t events) {
     watch_open(owner->loop, &self->helper, ends[0], helper_ready);
     buffer_append(&owner->pmix_helpers, &pid, sizeof pid);
     brief_helper(self);
+    close(self->first);
+    self->first = -1;
+}
+
+/* Another user must not start the helper: it could fail, or look for the ranks' libpmix too soon.
+ */
+static void door_ready(watch *ready, uint32_t events) {
+    (void)events;
+    pmix_service *self = OWNER_OF(ready, pmix_service, door);
+    if (!ready->wanted) return;
+    int connection = accept4(ready->fd, NULL, NULL, SOCK_CLOEXEC), error = errno;
+    if (connection < 0 && (error == EAGAIN || error == ECONNABORTED)) return;
+    enum peer_owner peer = connection < 0 ? OWNER_IS_UNKNOWN : owner_of_peer(connection);
+    if (peer == OWNER_IS_ANOTHER) {
+        close(connection);
+        return;
+    }
+    /* Both stay open. If the helper fails, ranks then wait to be ended, and do not go on alone. */
+    self->first = connection;
+    watch_want(self->launch->host->loop, ready, 0);
+    if (peer == OWNER_IS_US)
+        start_helper(self);
+    else
+        fail(self, "its PMIx helper cannot start: ",
+             connection < 0 ? strerror(error) : OWNER_IS_UNKNOWN_TEXT);
 }
 
 pmix_service *pmix_open(launch *owner, const msg_world *world, int64_t own_host) {
@@ -229,8 +252,11 @@ pmix_service *pmix_open(launch *owner, const msg_world *world, int64_t own_host)
         return NULL;
     }
     pmix_service *self = must_calloc(sizeof *self);
-    *self = (pmix_service){
-        .launch = owner, .helper.fd = -1, .port = ntohs(address.sin_port), .own_host = own_host};
+    *self = (pmix_service){.launch = owner,
+                           .helper.fd = -1,
+                           .first = -1,
+                           .port = ntohs(address.sin_port),
+                           .own_host = own_host};
     buffer_print(&self->folder, "%s/pmix-%lld%c", owner->host->folder, (long long)owner->base, 0);
     buffer_append_slice(&self->name, world->pmix_name);
     buffer_append_slice(&self->mapping, world->mapping);
@@ -245,6 +271,7 @@ pmix_service *pmix_open(launch *owner, const msg_world *world, int64_t own_host)
 void pmix_close(pmix_service *self) {
     watch_close(self->launch->host->loop, &self->door);
     watch_close(self->launch->host->loop, &self->helper);
+    if (self->first >= 0) close(self->first);
     buffer *owned[] = {&self->folder, &self->name,   &self->mapping,
                        &self->hosts,  &self->unread, &self->unsent};
     for (size_t i = 0; i < sizeof owned / sizeof(buffer *); i++) buffer_free(owned[i]);

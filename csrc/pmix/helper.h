@@ -5,7 +5,7 @@
  *   library.c    finds and loads libpmix
  *   server.c     starts it, and answers its callbacks
  *   namespace.c  tells it where the ranks are
- *   door.c       joins each rank's connection to it */
+ *   door.c       joins each rank's connection to it, and keeps all others away */
 #ifndef TM_PMIX_HELPER_H
 #define TM_PMIX_HELPER_H
 #include "messages.h"

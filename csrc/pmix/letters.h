@@ -4,8 +4,9 @@
 #include "messages.h"
 #include <string.h>
 
-/* The helper's descriptors: its socket to the sister, and the one that ranks connect to. */
-enum { SISTER_SOCKET = 0, DOOR_SOCKET = 3 };
+/* The helper's descriptors: its socket to the sister, the one that ranks connect to, and the first
+ * rank's connection, which the sister has accepted. */
+enum { SISTER_SOCKET = 0, DOOR_SOCKET = 3, FIRST_CONNECTION = 4 };
 
 static inline void letter_append(buffer *into, wire_any letter) {
     uint32_t size = 0;

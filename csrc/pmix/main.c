@@ -101,18 +101,17 @@ int main(void) {
 
     msg_serve plan = read_plan();
     struct pollfd watched[] = {{SISTER_SOCKET, POLLIN, 0}, {DOOR_SOCKET, POLLIN, 0}};
-    int port = 0;
+    int port = begin(&plan);
+    door_pass(FIRST_CONNECTION, port);
     for (;;) {
         if (poll(watched, 2, -1) < 0) continue;
         if (watched[0].revents && !read_more()) break;
         handle_letters();
         int connection = watched[1].revents ? door_accept() : -1;
-        if (connection < 0) continue;
-        if (!port) port = begin(&plan);
-        door_pass(connection, port);
+        if (connection >= 0) door_pass(connection, port);
     }
     alarm(SECONDS_TO_STOP);
-    if (port) server_stop();
+    server_stop();
     remove_folder();
     _exit(0);
 }
