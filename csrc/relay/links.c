@@ -6,7 +6,10 @@
  *     mother superior <- parent   Linked; or Dropped, then or whenever the link goes
  *     mother superior -> child    Sync
  *
- * A host without a link only waits, and leaves the job if no Sync comes in time. */
+ * A host without a link only waits, and leaves the job if no Sync comes in time.
+ *
+ * A host that the job has given up is dialled in the same way, with a negative number in place of
+ * its own. It accepts that too, and leaves. */
 #include "relay/state.h"
 #include <errno.h>
 #include <math.h>
@@ -77,7 +80,7 @@ static void forget_child(node *self, child_link *child) {
 }
 
 static void drop_child(node *self, child_link *child, int error) {
-    if (child->accepted) self->children_fell_silent = error == ETIME;
+    if (child->accepted && child->host >= 0) self->children_fell_silent = error == ETIME;
     node_push(self, NEW_DROPPED(child->host, child->attempt, error), (blob){0});
     forget_child(self, child);
 }
@@ -120,6 +123,7 @@ void node_dialled(node *self, uint64_t dial, uint64_t link, int error) {
 }
 
 void links_dismiss(node *self, msg_dismiss order) {
+    self->refuses_deputies |= !order.child;
     child_link *child = links_child(self, order.child);
     if (!child) return;
     if (child->link)
@@ -270,16 +274,37 @@ static bool take_settings(node *self, int64_t host, blob packed) {
     return true;
 }
 
-/* Returns whether the link is now the uplink. */
+static bool is_deputy(int64_t term) {
+    return term % WIRE_TERM_STEP != 0;
+}
+
+/* A deputy yields to the one that she stands in for, and has no say over a host that is led. */
+static bool may_dismiss(const node *self, int64_t term) {
+    int64_t our_term = node_standing(self).term;
+    if (!is_deputy(term)) return term / WIRE_TERM_STEP >= our_term / WIRE_TERM_STEP;
+    return term >= our_term && !self->refuses_deputies && (self->is_orphaned || term == our_term);
+}
+
+/* The link stays open, so that its end tells the dialler that the tasks are gone. */
+static bool heed_dismissal(node *self, uint64_t link, int64_t term) {
+    if (!may_dismiss(self, term)) return false;
+    links_send(self, link, WIRE_CONTROL, NEW_ACCEPTED(self->pid), (blob){0});
+    leave(self, DISMISSED, slice_of("the job gave this host up while it was out of reach"));
+    return true;
+}
+
+/* Returns whether the link is to be kept. */
 static bool from_new_link(node *self, uint64_t link, wire_any frame, blob body) {
     if (frame.type->tag != TAG_HELLO) return false;
     wire_any greeting = read_hello(frame).greeting;
     if (greeting.type->tag != TAG_AS_PARENT) return false;
     msg_as_parent parent = read_as_parent(greeting);
     int64_t term = parent.attempt >> WIRE_TERM_SHIFT, our_term = node_standing(self).term;
-    if (term < our_term) {
+    if (parent.child < 0) return heed_dismissal(self, link, term);
+    if (term < our_term || (is_deputy(term) && self->refuses_deputies)) {
         wire_any refusal = NEW_REFUSED(slice_of("a later mother superior leads the job"));
         links_send(self, link, WIRE_CONTROL, refusal, (blob){0});
+        return false;
     }
     if (parent.attempt <= self->attempt || !take_settings(self, parent.child, body)) return false;
     close_uplink(self);

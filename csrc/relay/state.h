@@ -48,6 +48,7 @@ struct node {
     bool is_adrift;            /* a host above has given up, so there is little to wait for */
     bool is_kept, is_orphaned; /* it outlives mother superior; and is now waiting for one */
     bool children_fell_silent; /* the last child that it lost, it lost to silence */
+    bool refuses_deputies;     /* the job has given up the first host, which runs them */
     bool has_left;
     buffer children, routes;
 

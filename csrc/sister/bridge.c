@@ -17,6 +17,8 @@
 static const char MARK[] = "@tm-bridge\n";
 
 enum { MARK_SIZE = sizeof MARK - 1, CHUNK = 64 << 10 };
+/* Tells mother superior that the sister is dead, which she cannot see through a firewall. */
+enum { EXIT_NO_SISTER = 111 };
 
 static int fail(const char *what, const char *subject) {
     (void)fprintf(stderr, "tm-sister: cannot %s %s: %s\n", what, subject, strerror(errno));
@@ -69,8 +71,11 @@ static int far_end(const char *port_text) {
         .sin_family = AF_INET, .sin_port = htons(port), .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     const int on = 1;
     int sister = socket(AF_INET, SOCK_STREAM, 0);
-    if (sister < 0 || connect(sister, (const struct sockaddr *)&address, sizeof address))
-        return fail("reach the sister on port", port_text);
+    if (sister < 0 || connect(sister, (const struct sockaddr *)&address, sizeof address)) {
+        bool is_dead = errno == ECONNREFUSED;
+        int status = fail("reach the sister on port", port_text);
+        return is_dead ? EXIT_NO_SISTER : status;
+    }
     setsockopt(sister, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     pthread_t inward;
     errno = pthread_create(&inward, NULL, pour_inward, &sister);

@@ -14,7 +14,7 @@ grows by have a cluster of their own, from `more`, which has the same life in an
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple, Protocol
 
 from tm._clusters.where import Where
@@ -47,6 +47,20 @@ class Way(NamedTuple):
 
     def addresses_from_here(self) -> list[str]:
         return [] if self.is_inside or self.is_walled else self.addresses
+
+    def is_bridged(self) -> bool:
+        """Whether the tunnel is a login to `tm-sister bridge`, which says if the sister is dead."""
+        return bool(self.tunnel and self.tunnel[1:2] == ["bridge"])
+
+    def refusal_is_proof(self, has_connected: bool) -> bool:
+        """Whether the sister is dead if its addresses refuse a connection. A firewall refuses
+        too, so where the host itself can be asked, only that counts."""
+        return has_connected and not self.is_bridged()
+
+    @classmethod
+    def restored(cls, stored: Iterable[Any]) -> Way:
+        fields: list[Any] = [list(it) if isinstance(it, tuple) else it for it in stored]
+        return cls(*fields)
 
 
 class Ended(NamedTuple):

@@ -98,7 +98,7 @@ class Job:
         self.origin = Origin(len(self.names), network, term)
         timing = Timing(settings.host_timeout, runs_at_once)
         self.membership = Membership(
-            self.names, fanout, self.origin, network, timing, pack(host_settings)
+            self.names, fanout, self.origin, network, timing, host_settings
         )
         self.membership.on_change = self._on_hosts_changed
         self.membership.on_loss = self._on_loss

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from tm._wire.status import ABANDONED_GRACE
+
 # A host always has this long to come back, even if the silence was mother superior's own.
 LAST_CHANCE = 2.0
 # How long hosts wait for their planned parent to start, before they take another.
@@ -30,6 +32,10 @@ class Timing:
         self.patience_for_parent = self.time_to_return(False) + self.overtime
         # By then the job has counted a stopped daemon as lost.
         self.stopped_daemon = host_timeout + LAST_CHANCE + 1
+        # From a silent host's loss until its tasks are gone, unless it waits as an orphan.
+        self.time_to_stop = self.patience_for_parent + LAST_CHANCE + ABANDONED_GRACE
+        # A successor has to connect to every host anew, and perhaps to log in.
+        self.time_to_take_over = max(host_timeout, 3 * LAST_CHANCE)
 
     def time_to_return(self, silent: bool) -> float:
         """How long a host has to be linked again, from the moment that its link went."""

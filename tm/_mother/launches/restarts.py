@@ -45,6 +45,11 @@ class Plan:
     def count(self) -> int:
         return sum(failure.counts for failure in self.failures.values())
 
+    def hosts(self) -> list[int]:
+        """All that an attempt may have used."""
+        asked = (host for span in self.asked.spans for host in range(span.first, span.end))
+        return [*asked, *self.asked.rules.spares]
+
     def place(self, job: Job) -> tuple[Sequence[Span], list[int]]:
         """The spans, with a spare for each host that has gone; and the hosts that got none."""
         spans = self.asked.spans
@@ -176,8 +181,10 @@ class Attempt(Launch):
         is_off = self._is_last or self.plan.is_spent or job.ending
         if not self._is_waiting or ((job.suspended or self._paused) and not is_off):
             return
-        self._is_waiting = False
         spans, missing = self.plan.place(job)
+        if not (is_off or missing) and job.membership.is_awaited(self.plan.hosts()):
+            return
+        self._is_waiting = False
         first_host = min(all_tasks(spans))[1]
         if missing and not is_off:
             self._obstacle = f"no spare can take the ranks of {fold(job.names[h] for h in missing)}"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from errno import ECONNREFUSED, EHOSTUNREACH
+from errno import ECONNREFUSED, EHOSTUNREACH, ETIMEDOUT
 from functools import partial
 from subprocess import DEVNULL, Popen
 
@@ -12,10 +12,17 @@ from tm._clusters.base import Way
 from tm._clusters.tunnel import open_tunnel
 from tm._mother.tree.network import OnDialled, Timer
 from tm._native.core import Core
+from tm._wire.status import CANNOT_EXECUTE, NOT_FOUND
 
 # How long the addresses are tried alone. A tunnel is a process, and often a login.
 HEAD_START = 0.25
 LEAST_TUNNEL_TIMEOUT = 10.0
+# The status of a bridge whose sister's port is closed, as in csrc/sister/bridge.c.
+NO_SISTER = 111
+# Those of a login that has reached its host, and found no bridge there or cannot pass on a status.
+LOGGED_IN = (0, CANNOT_EXECUTE, NOT_FOUND)
+# A login's status comes a little after the end of its output.
+STATUS_PAUSE, STATUS_TRIES = 0.01, 100
 
 
 class Dialler:
@@ -44,12 +51,12 @@ class Dialler:
         if stream := self._claim_stream(way):
             self._dials[self._core.dial_on(*stream, way.label, timeout)] = done
             return
-        race = Race(self._core, done, runners=2 if way.tunnel else 1)
+        race = Race(self._core, done, way)
         addresses = way.addresses_from_here()
         self._dials[self._core.dial(addresses, way.label, timeout)] = partial(self._on_direct, race)
         if way.tunnel:
-            start = partial(self._tunnel, way.tunnel, way.label, timeout, race)
-            self._call_later(HEAD_START if addresses else 0, start)
+            race.start_tunnel = partial(self._tunnel, way.tunnel, timeout, race)
+            self._call_later(HEAD_START if addresses else 0, race.hasten)
 
     def release(self, way: Way) -> None:
         """Closes its login's descriptors, unless a link has had them."""
@@ -65,10 +72,21 @@ class Dialler:
 
     def _on_direct(self, race: Race, link: int, error: int) -> None:
         self.has_route |= bool(link)
-        race.finish(link, EHOSTUNREACH if error == ECONNREFUSED and not self.has_route else error)
+        race.was_refused = error == ECONNREFUSED
+        if race.was_refused and not race.way.refusal_is_proof(self.has_route):
+            error = EHOSTUNREACH
+        race.finish(link, error)
+        race.hasten()
 
-    def _tunnel(self, argv: list[str], label: str, timeout: float, race: Race) -> None:
-        def done(link: int, error: int) -> None:
+    def _tunnel(self, argv: list[str], timeout: float, race: Race) -> None:
+        def done(link: int, error: int, tries: int = STATUS_TRIES) -> None:
+            if not link and race.way.is_bridged():
+                status = process.returncode
+                if status is None and tries and error != ETIMEDOUT:
+                    self._call_later(STATUS_PAUSE, partial(done, link, error, tries - 1))
+                    return
+                if status == NO_SISTER or (race.was_refused and status in LOGGED_IN):
+                    error = ECONNREFUSED
             self._tunnels.remove(process)
             if not link:
                 process.kill()
@@ -83,7 +101,7 @@ class Dialler:
         else:
             self._tunnels.add(process)
             timeout = max(timeout, LEAST_TUNNEL_TIMEOUT)
-            self._dials[self._core.dial_on(fd, fd, label, timeout)] = done
+            self._dials[self._core.dial_on(fd, fd, race.way.label, timeout)] = done
 
     def close(self) -> None:
         for process in self._tunnels:
@@ -93,11 +111,19 @@ class Dialler:
 class Race:
     """Between a sister's addresses and its tunnel. The first link wins; a refusal ends it too."""
 
-    def __init__(self, core: Core, done: OnDialled, runners: int) -> None:
-        self.is_over = False
+    def __init__(self, core: Core, done: OnDialled, way: Way) -> None:
+        self.way = way
+        self.is_over = self.was_refused = False
+        self.start_tunnel: Callable[[], None] | None = None
         self._core = core
         self._done = done
-        self._runners = runners
+        self._runners = 2 if way.tunnel else 1
+
+    def hasten(self) -> None:
+        """Starts the tunnel, unless that has been done."""
+        start, self.start_tunnel = self.start_tunnel, None
+        if start:
+            start()
 
     def finish(self, link: int, error: int) -> None:
         self._runners -= 1

@@ -9,5 +9,6 @@ real links and in the simulation. `csrc/relay/node.h` describes the sisters' end
     origin      scatter and gather
     linker      finds a parent for each host that has none
     membership  decides who is in the job
+    dismissals  tells hosts that were given up to end their tasks
     settings    what sisters are told as they join
 """

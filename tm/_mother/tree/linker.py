@@ -182,7 +182,9 @@ class Linker:
         if members[host].awaits_mother:
             return MOTHER
         way = members[host].way
-        is_walled = members[host].is_walled or (self._peers_connect is False and way and way.stream)
+        if self._peers_connect is False and way and way.stream:
+            members[host].is_walled = True  # A successor could not work it out.
+        is_walled = members[host].is_walled
         for ancestor in () if is_walled else reversed(self._shape.ancestors(host)):
             if ancestor in search.tried or members[ancestor].lost:
                 continue

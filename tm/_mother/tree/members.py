@@ -4,9 +4,19 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from tm._clusters.base import Way
 from tm._wire.frames import MOTHER
+
+
+class Unconfirmed(NamedTuple):
+    """A sister that was given up for its silence, and may still have tasks."""
+
+    way: Way
+    was_dialled: bool
+    # Its tasks are not to start elsewhere yet.
+    is_awaited: bool = True
 
 
 class Member:
@@ -37,6 +47,8 @@ class Member:
     growth = 0
     # Why the sister before this one was lost.
     earlier_loss: str | None = None
+    # This sister, or those before it.
+    unconfirmed: tuple[Unconfirmed, ...] = ()
 
     @property
     def state(self) -> str:
@@ -62,6 +74,7 @@ class Members:
             self.all.append(member)
         else:
             member.attempt, member.earlier_loss = self.all[host].attempt, self.all[host].lost
+            member.unconfirmed = self.all[host].unconfirmed
             self.all[host] = member
         return member
 

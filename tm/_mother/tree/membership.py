@@ -5,6 +5,9 @@ its time has run out and a dialler has failed to reach it; or at once if its por
 connection, as only a dead sister's does. The children of a suspect that is slow to return become
 suspects in their turn, so no host is lost for another's fault.
 
+A host that is lost for its silence may still have tasks. It is told to end them as soon as it can
+be reached, and they start elsewhere only once it has, or has had the time to do so by itself.
+
 A host that the job grows by is one more without a parent, and one that leaves is lost on purpose.
 
 A sister that is sent TERM, or loses its keeper, is *parting* while it ends its tasks, and *spent*
@@ -16,21 +19,29 @@ from __future__ import annotations
 
 import os
 import signal
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from errno import EACCES, ECONNREFUSED, EMFILE, ESTALE, ETIME
 from functools import partial
 
 from tm._clusters.base import Way
+from tm._mother.tree.dismissals import Dismissals
 from tm._mother.tree.linker import Linker
-from tm._mother.tree.members import Members
+from tm._mother.tree.members import Members, Unconfirmed
 from tm._mother.tree.network import Network, Timer
 from tm._mother.tree.origin import Origin, one_host
 from tm._mother.tree.roots import Roots
 from tm._mother.tree.routes import OUT_OF_REACH
 from tm._mother.tree.shape import Shape
-from tm._wire.frames import MOTHER, TERM_SHIFT
-from tm._wire.orders import Dismiss, Dropped, Leaving, Linked, Parting
+from tm._wire.frames import MOTHER, TERM_SHIFT, TERM_STEP
+from tm._wire.launch import Span
+from tm._wire.orders import Dismiss, Dropped, HostSettings, Leaving, Linked, Parting
+from tm._wire.schema import pack
 from tm._wire.timing import Timing
+
+
+def longest_doubt(settings: HostSettings, timing: Timing) -> float:
+    """For how long a host that nobody reaches may keep its tasks."""
+    return max(settings.orphan_timeout, settings.patience_for_mother) + timing.time_to_stop
 
 
 class Membership:
@@ -41,9 +52,8 @@ class Membership:
         origin: Origin,
         network: Network,
         timing: Timing,
-        settings: bytes,
+        settings: HostSettings,
     ) -> None:
-        """`settings` are the packed `HostSettings`."""
         self.tree = Members(len(names))
         self.members = self.tree.all
         self.absent = len(names)  # neither joined nor lost yet
@@ -58,7 +68,15 @@ class Membership:
         self._origin = origin
         self._network = network
         self._timing = timing
-        self._roots = Roots(origin, network, timing, settings)
+        self._roots = Roots(origin, network, timing, pack(settings))
+        self._has_deputy = bool(settings.deputy)
+        self._is_deputy = bool(origin.term % TERM_STEP)
+        self._dismissals = Dismissals(
+            origin, self._roots, network, partial(self.tree.children, MOTHER)
+        )
+        self._longest_doubt = longest_doubt(settings, timing)
+        # What is to be called once the tasks of some hosts may start elsewhere.
+        self._awaiting: list[tuple[Collection[int], Callable[[], object]]] = []
         self._shape = Shape(len(names), fanout)
         self._needs_new_plan = False
         self._linker = Linker(
@@ -72,6 +90,7 @@ class Membership:
         )
         # Each suspect's timer, or None once its time and its overtime are up.
         self._suspects: dict[int, Timer | None] = {}
+        self._deadlines: dict[int, float] = {}  # when each suspect's time is up
         self._spent: dict[int, str] = {}  # with why each will be lost
         self._newly_linked: list[int] = []
         self._bereft: set[int] = set()  # parents that have lost a child
@@ -103,7 +122,10 @@ class Membership:
                 self._linker.stop(host)
                 self._origin.lose(host)
             else:
-                self._suspect(host, silent=False)
+                self._suspect(host, self._timing.time_to_take_over)
+            stored, member.unconfirmed = member.unconfirmed, ()
+            for way, *rest in stored:
+                self._doubt(host, Unconfirmed(Way.restored(way), *rest))
 
     def enrol(self, host: int, way: Way) -> None:
         self.members[host].way = way
@@ -163,6 +185,9 @@ class Membership:
     # What parents report
 
     def _on_linked(self, parent: int, linked: Linked, _: object) -> None:
+        if linked.child < MOTHER:
+            self._dismissals.on_linked(linked)
+            return
         host, member = linked.child, self.members[linked.child]
         search = self._linker.searches.get(host)
         if not search or (linked.attempt, parent) != (member.attempt, search.dialler):
@@ -187,10 +212,14 @@ class Membership:
             self._alone_timer = None
         self._linker.release([MOTHER])
         for host in list(self._suspects):
+            left = self._deadlines[host] - self._network.now()
             self._stop_suspecting(host)
-            self._suspect(host, silent=True)
+            self._suspect(host, max(left, self._timing.time_to_return(silent=True)))
 
     def _on_dropped(self, parent: int, dropped: Dropped, _: object) -> None:
+        if dropped.child < MOTHER:
+            self._dismissals.on_dropped(dropped, is_hers=parent == MOTHER)
+            return
         host, member = dropped.child, self.members[dropped.child]
         if dropped.error == ESTALE and dropped.attempt >> TERM_SHIFT == self._origin.term:
             self.on_superseded()
@@ -198,15 +227,22 @@ class Membership:
             self.lose(host, self._spent[host])
         elif member.is_linked and dropped.attempt == member.attempt:
             member.awaits_mother = parent == MOTHER and dropped.error != ETIME
-            self._suspect(host, dropped.error == ETIME)
+            self._suspect(host, self._timing.time_to_return(dropped.error == ETIME))
         elif self._linker.failed(parent, dropped):
-            if dropped.error == ECONNREFUSED and (parent == MOTHER or member.was_dialled):
+            if dropped.error == ECONNREFUSED and self._proves_death(parent, host):
                 self.lose(host, "its daemon died")
             elif dropped.error == EMFILE and not (member.has_joined or self.tree.children(MOTHER)):
                 # She has no link whose end could free a descriptor.
                 self.lose(host, "it did not join: too many open files (see the limit, ulimit -n)")
             elif member.has_joined and self._suspects[host] is None:
                 self._lose_if_to_blame(host)
+
+    def _proves_death(self, dialler: int, host: int) -> bool:
+        """Whether a refusal does. A deputy has no tunnel, and may be behind the firewall."""
+        member = self.members[host]
+        if dialler == MOTHER:
+            return not self._is_deputy or not host or member.was_dialled
+        return bool(member.way and member.way.refusal_is_proof(member.was_dialled))
 
     # Sisters that leave of their own accord
 
@@ -257,20 +293,19 @@ class Membership:
                 return
             for host, member in enumerate(self.members):
                 if member.has_joined:
-                    self.lose(host, "mother superior could reach no host")
+                    self.lose(host, "mother superior could reach no host", is_silent=True)
 
         self._alone_timer = self._network.call_later(self._timing.patience_for_parent, give_up)
 
-    def _suspect(self, host: int, silent: bool) -> None:
+    def _suspect(self, host: int, seconds: float) -> None:
         self._unlink(host)
         self._linker.seek(host)
-        self._suspects[host] = self._network.call_later(
-            self._timing.time_to_return(silent), partial(self._time_is_up, host)
-        )
+        self._deadlines[host] = self._network.now() + seconds
+        self._suspects[host] = self._network.call_later(seconds, partial(self._time_is_up, host))
 
     def _suspect_children(self, host: int) -> None:
         for child in self.tree.children(host):
-            self._suspect(child, silent=False)
+            self._suspect(child, self._timing.time_to_return(silent=False))
 
     def _time_is_up(self, host: int) -> None:
         """One that has let a dial time out is lost now. Any other gets overtime, as the delay may
@@ -285,18 +320,31 @@ class Membership:
             self._lose_if_to_blame(host)
 
     def _lose_if_to_blame(self, host: int) -> None:
-        if self._linker.searches[host].failure and not (self.is_cut_off and self.is_excused()):
-            self.lose(host, f"it was silent for {self._timing.host_timeout:g} s")
+        is_excused = (self.is_cut_off and self.is_excused()) or self._is_deputy_of_few()
+        if self._linker.searches[host].failure and not is_excused:
+            self.lose(host, f"it was silent for {self._timing.host_timeout:g} s", is_silent=True)
+
+    def _is_deputy_of_few(self) -> bool:
+        """Then the job may well go on without her, or only the real one can reach its hosts."""
+        if not self._is_deputy or self.is_job_ending:
+            return False
+        size, link_of = len(self.members), self._origin.routes.link_of
+        return 2 * (size - link_of.count(OUT_OF_REACH)) <= size - len(self._origin.lost)
 
     def _stop_suspecting(self, host: int) -> None:
         if timer := self._suspects.pop(host, None):
             timer.cancel()
 
-    def lose(self, host: int, reason: str) -> None:
+    def lose(self, host: int, reason: str, is_silent: bool = False) -> None:
+        """Unless it `is_silent`, the caller knows that the host's tasks are gone."""
         member = self.members[host]
         if member.lost:
+            if member.way and not is_silent:
+                self._dismissals.confirm(member.way.label)
             return
         member.lost = reason
+        if is_silent and member.way and host not in self._spent:
+            self._doubt(host, Unconfirmed(member.way._replace(stream=None), member.was_dialled))
         self._spent.pop(host, None)
         # It may be alive and still linked, so it is told. With no reason it leaves without a word.
         told = "" if member.leaving else reason
@@ -320,6 +368,52 @@ class Membership:
             self.absent -= 1
             self._last_join = self._network.now()
         self.on_change()
+
+    # Lost hosts that may still have tasks
+
+    def unconfirmed(self) -> list[tuple[str, Way]]:
+        """Their sisters, with the hosts' names."""
+        named = zip(self._names, self.members, strict=True)
+        return [(name, each.way) for name, member in named for each in member.unconfirmed]
+
+    def is_awaited(self, hosts: Iterable[int]) -> bool:
+        """Whether it is too soon for the tasks that were lost there to start elsewhere."""
+        return any(each.is_awaited for host in hosts for each in self.members[host].unconfirmed)
+
+    def once_stopped(self, hosts: Collection[int], then: Callable[[], object]) -> None:
+        """Calls `then`, perhaps at once, when none of the hosts `is_awaited`."""
+        if self.is_awaited(hosts):
+            self._awaiting.append((hosts, then))
+        else:
+            then()
+
+    def _doubt(self, host: int, sister: Unconfirmed) -> None:
+        call_later, label = self._network.call_later, sister.way.label
+
+        def replace(*remains: Unconfirmed) -> None:
+            member = self.members[host]
+            others = (each for each in member.unconfirmed if each.way.label != label)
+            member.unconfirmed = (*others, *remains)
+            awaiting, self._awaiting = self._awaiting, []
+            for hosts, then in awaiting:
+                self.once_stopped(hosts, then)
+            self.on_change()
+
+        def confirmed() -> None:
+            for timer in timers:
+                timer.cancel()
+            replace()
+
+        self.members[host].unconfirmed += (sister,)
+        overdue = partial(replace, sister._replace(is_awaited=False))
+        timers = [
+            call_later(self._timing.time_to_stop, overdue),
+            call_later(self._longest_doubt, partial(self._dismissals.confirm, label)),
+        ]
+        self._dismissals.begin(sister.way, sister.was_dialled, confirmed)
+        if self._has_deputy and not host:
+            # Its deputy knows nothing of what happens from now on, and must lead nobody.
+            self._origin.scatter(Dismiss(0, ""), [Span(0, len(self.members))])
 
     def flush(self) -> None:
         """Faults and joins come in bunches, so one epoch and one order serve all of a turn's."""
