@@ -127,6 +127,11 @@ class TestNothingInstalled(LeavesNothing):
         bed.inside("h1", f"d=$(dirname {kept_at(bed)}); {change}")
         assert kept_at(bed).startswith("/tmp/tm-sister-")
 
+    def test_nor_is_one_below_such_a_folder(self, bed):
+        kept_at(bed)
+        with bed.altered("h1", f"chmod 777 {HOME}", f"chmod 755 {HOME}"):
+            assert kept_at(bed).startswith("/tmp/tm-sister-")
+
     @pytest.mark.parametrize(
         ("mount", "folder"),
         [

@@ -8,6 +8,7 @@ the sister for next time, and if stdin ends it exits.
 
 from __future__ import annotations
 
+import os
 import shlex
 import zlib
 from typing import NamedTuple
@@ -24,29 +25,30 @@ WANTED = "@tm-wanted@"
 #   _c      what `cksum` prints for the sister that suits this machine, _m
 #   _fail   gives up, with a reason
 #   _each   runs its arguments for each base folder _b, which would hold the file _f in _d
-#   _safe   whether _d is ours alone, and nobody else can swap it for another
+#   _safe   whether a path has no link, and only we and root can change it or any folder above it;
+#           `ls` goes from the top down, so nothing that it has passed can be swapped
 #   _good   whether a file may be run, and is whole
 _TOOLS = """
 _fail() { echo "%FAILURE% %LABEL% $*"; exit 1; };
 _each() {
     for _b in "${XDG_CACHE_HOME:-$HOME/.cache}" "$TMPDIR" /tmp /var/tmp "$XDG_RUNTIME_DIR" /dev/shm;
-    do _d=$_b/tm-sister-$_u-${_c% *}; _f=$_d/tm-sister; case $_b in /*) "$@"; esac; done;
+    do case $_b in /*) _b=$(cd -P "$_b" 2>&-&&pwd) &&
+        _d=$_b/tm-sister-$_u-${_c% *} && _f=$_d/tm-sister && "$@"; esac; done;
 };
-_safe() {
-    set -- $(ls -ldn "$_b/." 2>&1);
-    case $3$1 in "$_u"d????-??-*|0d????-??-*|0d????????t*)
-        set -- $(ls -ldn "$_d" 2>&1); case $3$1 in "$_u"drwx--?---*) return 0; esac;
-    esac; false;
-};
+_safe() (
+    while [ "${1%/*}" ]; do set -- "${1%/*}" "$@"; done;
+    ls -ldn "$@" 2>&1|while read p n o n; do
+        case $o$p in $_u[d-]????-??-*|0[d-]????-??-*|0d????????t*);; *) exit 1; esac; done
+);
 _good() { [ -x "$1" ] && [ "$(cksum <"$1")" = "$_c" ]; };
-_run() { [ -x "$_f" ] && _safe && _good "$_f" && exec "$_f" "$@"; };
+_run() { [ -x "$_f" ] && _safe "$_f" && _good "$_f" && exec "$_f" "$@"; };
 _m=$(uname -sm); _u=$(id -u);
 case $_m in %CHECKSUMS%
     *) _fail "it is $_m, not %MACHINES%; build tm-sister for it, and name that with --sister";;
 esac;
 _m=${_m#* };
 """
-_SHARED = 'for _f in %PATH%-$_m %PATH%; do _good "$_f" && exec "$_f" "$@"; done;'
+_SHARED = 'for _f in %PATH%-$_m %PATH%; do _run "$@"; done;'
 _LOOK = '_each _run "$@";'
 _ASK = 'read -r _k; echo "%WANTED% %LABEL% $_m"; read -r _s || exit 0; eval "$_s"'
 _GIVE_UP = '_fail "its copy of tm-sister has been removed"'
@@ -58,13 +60,12 @@ _RECEIVE = """
 _fits() {
     mkdir -m 700 "$_d";
     _no="cannot be written"; [ -e "$_d" ] || return;
-    _no="is open to other users"; _safe || return;
+    _no="is open to other users"; _safe "$_d" || return;
     _no="cannot be written"; true >"$_t" || return;
     _no="forbids programs"; chmod 700 "$_t" && [ -x "$_t" ] || return;
     _no="is full"; head -c ${_c#* } /dev/zero >"$_t";
 };
 _keep() {
-    [ -d "$_b" ] || return;
     _t=$_d/part-$2-$(uname -n)-$$;
     if ! _fits 2>/dev/null; then
         [ "$_no" = "is open to other users" ] || { rm -f "$_t"; rmdir "$_d"; } 2>/dev/null;
@@ -75,7 +76,7 @@ _keep() {
     _no=$("$_t" version 2>&1 </dev/null) || {
         rm -f "$_t"; _fail "tm-sister does not run in $_b (${_no##*: }); %REMEDY%";
     };
-    _good "$_f" || ln "$_t" "$_f" 2>/dev/null || _good "$_f" || mv -f "$_t" "$_f";
+    ln "$_t" "$_f" 2>/dev/null || { _safe "$_f" && _good "$_f"; } || mv -f "$_t" "$_f";
     rm -f "$_t";
     find "$_d" -name "part-*" -mtime +0 -exec rm -f {} + 2>/dev/null;
     export TM_BOOT_KEY="$_k";
@@ -120,7 +121,8 @@ class Parcel:
 
     def command(self, arguments: list[str], may_be_shared: bool = False) -> list[str]:
         """Runs the sister. If it `may_be_shared`, the host first tries its path here."""
-        shared = _SHARED.replace("%PATH%", shlex.quote(sister.PATH)) if may_be_shared else ""
+        path = shlex.quote(os.path.realpath(sister.PATH))
+        shared = _SHARED.replace("%PATH%", path) if may_be_shared else ""
         return _shell(f"{self._fill(_TOOLS)} {shared} {self._fill(_LOOK + _ASK)}", arguments)
 
     def receiving_command(self, arguments: list[str]) -> list[str]:

@@ -25,6 +25,7 @@ from tm._clusters import batch, pbs_resources
 from tm._clusters.allocated import InAllocation
 from tm._clusters.base import OUTER_MPI, Ended, Progress
 from tm._clusters.launchers import Launcher, start_one_per_host
+from tm._clusters.ownership import guarded
 from tm._clusters.parcel import Parcel, wanted_in
 from tm._clusters.roll import Roll, key_line, serve_arguments
 from tm._clusters.where import Where
@@ -44,6 +45,9 @@ _PINNED = (
     "TMPDIR",
 )
 # What an interpreter from `module load` needs in order to start and to find tm.
+# A host that does not share TM_HOME may let another user make the script's path. Shells take +c
+# for -c, which pbsdsh would read as its own.
+_IF_OURS = ["/bin/sh", "+c", '[ -O "$0" ] && [ -O "${0%/*}" ] && . "$0"']
 _INTERPRETER_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE")
 _JOB_IS_GONE = re.compile(r"Unknown Job Id|Job has finished|invalid for state", re.IGNORECASE)
 
@@ -73,7 +77,7 @@ class Pbs(InAllocation):
 
         def launch(host: int) -> Launcher:
             name = hosts[host][0]
-            script = ["/bin/sh", str(folder / "start"), str(host), offered.get(host, "key")]
+            script = [*_IF_OURS, str(folder / "start"), str(host), offered.get(host, "key")]
             self._tasks[host] = self._launchers.start([*_spawner(name, first_slot[name]), *script])
             return self._tasks[host]
 
@@ -140,7 +144,7 @@ class Pbs(InAllocation):
         script = (
             f"#!/bin/sh\nexec >>{shlex.quote(log)} 2>&1\n"
             f"{_exports('PATH', *_INTERPRETER_VARIABLES, *settings)}"
-            f"exec {shlex.join(argv)}\n"
+            f"exec {shlex.join(guarded(argv))}\n"
         )
         while True:
             command = ["qsub", "-N", f"tm-{job}"[:15], *request.arguments(), *always]

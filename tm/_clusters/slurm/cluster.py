@@ -12,6 +12,7 @@ from collections.abc import Callable
 from tm._clusters import batch
 from tm._clusters.allocated import InAllocation
 from tm._clusters.base import OUTER_MPI, Ended, Progress
+from tm._clusters.ownership import guarded
 from tm._clusters.parcel import Parcel
 from tm._clusters.roll import Roll, key_line, serve_arguments
 from tm._clusters.slurm import allocation, gpus
@@ -128,7 +129,7 @@ class Slurm(InAllocation):
         # The last of an option counts: the user may change those above, but not those below.
         command += self._options
         command += ["--parsable", "--no-requeue", "--open-mode=append"]
-        command += [f"--output={_literal_pattern(log)}", f"--wrap=exec {shlex.join(argv)}"]
+        command += [f"--output={_literal_pattern(log)}", f"--wrap=exec {shlex.join(guarded(argv))}"]
         result = batch.ask(command)
         handle = re.search(r"^\d+(;\S+)?$", result.stdout, re.MULTILINE)
         if result.returncode != 0 or handle is None:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from tm import _runtime, _variables
 from tm._clusters.base import Cluster
+from tm._clusters.ownership import guarded
 from tm._version import VERSION
 from tm._wire.orders import HostSettings, NameRun
 from tm._wire.status import ABANDONED_GRACE
@@ -67,7 +68,7 @@ def _deputy(cluster: Cluster) -> list[str]:
         return []
     # The empty entry is the current directory, where a folder called tm would shadow ours.
     path = "import sys; sys.path[:] = filter(None, sys.path)"
-    return [python, "-c", f"{path}; from {DEPUTY} import main; main()", VERSION]
+    return guarded([python, "-c", f"{path}; from {DEPUTY} import main; main()", VERSION])
 
 
 def host_settings(
