@@ -6,6 +6,7 @@
 #include "sister/bridge.h"
 #include "sister/checkup.h"
 #include "sister/knock.h"
+#include "sister/proxy.h"
 #include "sister/serve.h"
 
 int main(int argc, char **argv) {
@@ -17,6 +18,7 @@ int main(int argc, char **argv) {
     if (strcmp(command, "checkup") == 0) return checkup_main();
     if (strcmp(command, "knock") == 0) return knock_main(argc - 2, argv + 2);
     if (strcmp(command, "bridge") == 0) return bridge_main(argc - 1, argv + 1);
+    if (strcmp(command, "-c") == 0 && argc == 3) return proxy_main(argv[2]);
     (void)fputs("usage: tm-sister serve JOB (--label LABEL | --label-from VARIABLE) [--listen IP]\n"
                 "                 [--port N | A-B] [--patience SECONDS] [--link-on-stdio]\n"
                 "                 [--label-prefix TEXT]\n"

@@ -16,7 +16,7 @@ import subprocess
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 from tm._clusters.orphans import Orphans
 from tm._clusters.roll import Roll
@@ -237,6 +237,16 @@ class Launchers:
                 self.pump(0.002)
 
 
+class Jumps(Protocol):
+    """Holds back the hosts that share a way in. `JumpHosts` explains each call."""
+
+    def hold(self, host: int, login: Launcher) -> bool: ...
+    def holds_any(self) -> bool: ...
+    def release(self) -> list[int]: ...
+    def is_refused(self, host: int) -> bool: ...
+    def note_end(self, host: int, login: Launcher) -> None: ...
+
+
 def start_one_per_host(
     roll: Roll,
     launch: Callable[[int], Launcher],
@@ -244,6 +254,7 @@ def start_one_per_host(
     wait: Callable[[float], None],
     timeout: float,
     worth_retrying: Callable[[int, Launcher], bool],
+    jumps: Jumps | None = None,
 ) -> None:
     """Calls `launch` for each host, many at a time, until all have enrolled or failed.
 
@@ -255,25 +266,31 @@ def start_one_per_host(
     attempts: Counter[int] = Counter()
     starting: dict[int, Launcher] = {}
     hanging_after = _HANGING_SECONDS
-    while queue or starting:
+    while queue or starting or (jumps and jumps.holds_any()):
         roll.report_progress()
+        queue.extendleft((0.0, host) for host in reversed(jumps.release() if jumps else ()))
         now = time.monotonic()
         busy = sum(launcher.last_news > now - hanging_after for launcher in starting.values())
         if may_launch := bool(queue) and busy < _WINDOW and queue[0][0] <= now:
             _, host = queue.popleft()
-            attempts[host] += 1
-            starting[host] = launch(host)
+            if not (jumps and jumps.is_refused(host)):
+                attempts[host] += 1
+                starting[host] = launch(host)
         wait(0 if may_launch else 0.05)
         for host, launcher in list(starting.items()):
             exited, now = launcher.status() is not None, time.monotonic()
             if host in roll.awaited:
                 if not exited and now < launcher.last_news + timeout:
                     continue
-                if exited and attempts[host] < _MOST_ATTEMPTS and worth_retrying(host, launcher):
+                if exited and jumps and jumps.hold(host, launcher):
+                    attempts[host] -= 1
+                elif exited and attempts[host] < _MOST_ATTEMPTS and worth_retrying(host, launcher):
                     queue.append((now + random.uniform(0.05, 0.15) * 2 ** attempts[host], host))
                 else:
                     roll.fail(host, explain(host, launcher))
             del starting[host]
+            if jumps:
+                jumps.note_end(host, launcher)
             if launcher.has_sisters:
                 hanging_after = max(_HANGING_SECONDS, _HANGING_RATIO * (now - launcher.started))
             else:

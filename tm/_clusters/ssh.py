@@ -9,6 +9,7 @@ import sys
 from collections.abc import Collection
 from typing import Any
 
+from tm._clusters import jump_hosts
 from tm._clusters.base import OUTER_MPI, Cluster, Ended, Progress, Way
 from tm._clusters.launchers import Launcher, Launchers, start_one_per_host
 from tm._clusters.parcel import WANTED, Parcel, wanted_in
@@ -28,6 +29,7 @@ _NOT_RUN = (126, 127)
 
 _ADVICE = {
     "Permission denied (": "set up a key or an agent so that `{login}` asks for no password",
+    "Too many authentication failures": "name the right key, with IdentitiesOnly, in ~/.ssh/config",
     "Host key verification failed": "run `{login}` once, and check the host's key",
     "Could not resolve hostname": "check the name, or give it a HostName in ~/.ssh/config",
     "Connection refused": "check that sshd runs there, and on that port",
@@ -62,6 +64,8 @@ class Ssh(Cluster):
             raise UsageError("--rsh needs a command")
         # Also true behind a wrapper such as `sshpass -e ssh`.
         self._is_openssh = any(os.path.basename(word) == "ssh" for word in self._rsh)
+        # A wrapper such as sshpass answers questions, and its user has turned BatchMode off.
+        self._guards_jumps = self._is_openssh and "batchmode=no" not in where.rsh.lower()
         self._hosts = where.hosts
         # The remote command starts at home, and quoting would keep a tilde from expanding.
         self._installed = re.sub(r"^~/", "./", where.sister or "")
@@ -71,12 +75,15 @@ class Ssh(Cluster):
     def start(self, job: str, key: bytes, progress: Progress) -> None:
         self._roll = Roll(self._hosts, progress)
         self._parcel = parcel = None if self._installed else Parcel()
+        jumps = jump_hosts.JumpHosts(self._roll, self._jump_refusal)
 
         def launch(host: int) -> Launcher:
             arguments = serve_arguments(job, self, "--label", str(host), "--link-on-stdio")
             remote = parcel.command(arguments) if parcel else [self._installed, *arguments]
             login = self._launchers.start(
-                self._login(host, remote), lambda line: self._hear(host, line)
+                self._login(host, remote),
+                lambda line: self._hear(host, line),
+                env=os.environ | self._variables(jumps.asks_first(host)),
             )
             login.send(key_line(key))
             self._logins[host] = login
@@ -89,6 +96,7 @@ class Ssh(Cluster):
             self._launchers.pump,
             self.where.time_to_start,
             lambda host, login: _was_turned_away(login),
+            jumps,
         )
 
     def more(self, where: Where, taken: Collection[str], present: Collection[str]) -> Cluster:
@@ -137,11 +145,21 @@ class Ssh(Cluster):
         # Not `ssh -W`, which many an sshd forbids and other remote shells lack.
         bridge = ["bridge", way.addresses[0].rpartition(":")[2]]
         far_end = self._parcel.later_command(bridge) if self._parcel else [self._installed, *bridge]
+        env = ["env", *map("=".join, self._variables().items())]
         return way._replace(
-            tunnel=[sister.PATH, "bridge", "--", *self._login(host, far_end)],
+            tunnel=[sister.PATH, "bridge", "--", *env, *self._login(host, far_end)],
             stream=self._logins[host].hand_over(),
             is_walled=self.where.transport == "ssh",
         )
+
+    def _variables(self, asks_first: bool = False) -> dict[str, str]:
+        return jump_hosts.variables(asks_first) if self._guards_jumps else {}
+
+    def _jump_refusal(self, host: int, login: Launcher) -> str | None:
+        cause = _known_cause(login) if _was_hung_up_on(login) else None
+        if not cause or "open failed" in cause:  # With that, a jump host has let us in.
+            return None
+        return f"not tried, as its jump host has failed another login: {self._explain(host, login)}"
 
     def _login(self, host: int, remote: list[str]) -> list[str]:
         name = self._hosts[host][0]
@@ -182,10 +200,15 @@ def _known_cause(launcher: Launcher) -> str | None:
     return next((line for line in lines if any(sign in line for sign in _ADVICE)), None)
 
 
+def _was_hung_up_on(launcher: Launcher) -> bool:
+    """Before any greeting: by sshd, or by a jump host's ssh that has failed."""
+    hung_up = any(_HUNG_UP.search(line) for line in launcher.stderr.last_lines)
+    return hung_up and launcher.status() == _SSH_OWN_FAILURE
+
+
 def _was_turned_away(launcher: Launcher) -> bool:
     """Whether sshd hung up with no reason given, as one does that is past its MaxStartups."""
-    hung_up = any(_HUNG_UP.search(line) for line in launcher.stderr.last_lines)
-    return hung_up and launcher.status() == _SSH_OWN_FAILURE and not _known_cause(launcher)
+    return _was_hung_up_on(launcher) and not _known_cause(launcher)
 
 
 CLUSTER = Ssh
