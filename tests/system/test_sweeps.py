@@ -122,7 +122,6 @@ def test_a_dry_run_needs_no_job_and_writes_nothing(world, tmp_path):
         ("--csv good.csv --param a=1 true", "a is given twice"),
         ("--csv good.csv --results good.csv true", "would overwrite"),
         ("--csv good.csv --output {b} true", "{b}"),
-        ("--param host=1 --results table true", "rename the parameter"),
         ("--param a=1 --mem-per-task 4 true", "4G"),
         ("--param a=1 --torch --tasks-per-item 1 --gpus-per-task 0.5 true", "whole"),
         ("--param a=1", "no command"),

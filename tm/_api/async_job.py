@@ -26,7 +26,7 @@ from tm._api.bridge import (
     until_called,
 )
 from tm._api.lines import Line
-from tm._api.mapping import Mapping, check_commands
+from tm._api.mapping import END, Mapping, check_commands
 from tm._client.connection import Connection
 from tm._client.inquiries import Census, Suspending
 from tm._client.resizing import Shrinking
@@ -95,10 +95,9 @@ async def _feed(mapping: Mapping, sweep: Sweep, commands: AsyncIterable[Any]) ->
             mapping.add(command)
             if not sweep.room():
                 await until(sweep.connection, sweep.room)
+        mapping.add(END)
     except Exception as error:
         sweep.end_input(error)
-    else:
-        sweep.end_input(None)
 
 
 class Job:

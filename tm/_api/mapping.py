@@ -7,12 +7,13 @@ import os
 import sys
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
+from itertools import chain
 from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from tm._client.connection import Connection
 from tm._client.items import Item
-from tm._client.sweep import Sweep, make_per_item, name_file, retry_policy
+from tm._client.sweep import OwnFiles, Sweep, make_per_item, name_file, retry_policy
 from tm._errors import UsageError
 from tm._launch import needs, strings
 from tm._launch.spec import Spec
@@ -21,7 +22,7 @@ from tm._output.results import RunResult, TaskError, TaskResult, TaskTimeout, ha
 from tm._output.views import python_writer
 from tm._warnings import warn
 from tm._wire import launch
-from tm._wire.status import EXIT_TIMEOUT, TIMED_OUT, exit_status
+from tm._wire.status import TIMED_OUT
 
 if TYPE_CHECKING:
     from tm._launch.strings import Variables, Word
@@ -113,6 +114,11 @@ class Mapping:
             from tm._client.joblog import JobLog
 
             self._log = JobLog(os.fsdecode(strings.path(joblog, "the job log")), resume)
+            try:
+                self._own_files = OwnFiles(spec, {self._log.fileno(): "the job log"})
+            except UsageError:
+                self._log.close()
+                raise
         elif resume:
             raise UsageError("resume needs a joblog")
 
@@ -123,7 +129,7 @@ class Mapping:
         if remaining is not None and _stays_on_its_thread(commands):
             self._remaining = remaining
         elif remaining is not None:
-            self._sweep.feed(filter(None, map(self._item, remaining)))
+            self._sweep.feed(self._items_to_run(remaining))
         return self._sweep
 
     def close(self) -> None:
@@ -131,11 +137,24 @@ class Mapping:
             self._log.close()
 
     def add(self, command: Any) -> None:
-        if item := self._item(command):
+        """A command, or END."""
+        for item in self._ready_with(command):
             self._sweep.add(item)
+        if command is END:
+            self._sweep.end_input(None)
 
-    def _item(self, given: Any) -> Item | None:
-        """None if it has succeeded before."""
+    def _items_to_run(self, commands: Iterator[Any]) -> Iterator[Item]:
+        for command in chain(commands, [END]):
+            yield from self._ready_with(command)
+
+    def _ready_with(self, command: Any) -> Iterable[Item]:
+        """The job log skips some items, and holds some back."""
+        if not (log := self._log):
+            return () if command is END else (self._item(command),)
+        items = log.look_up_rest() if command is END else log.look_up(self._item(command))
+        return [item for item in items if not item.earlier]
+
+    def _item(self, given: Any) -> Item:
         spec, own = self._spec, given if isinstance(given, Command) else None
         if self._lacks_size and not (own and own.tasks):
             raise UsageError("with MPI or torch, an item needs `tasks_per_item` or its own `tasks`")
@@ -148,19 +167,21 @@ class Mapping:
         item = Item(command, arguments[-1] if is_line else arguments)
         if own:
             self._personalise(item, own)
-        if not self._log:
-            return item
-        name_file(item, spec, self._sweep.connection.job)
-        return None if self._log.success_of(item) else item
+        if self._log:
+            name_file(item, spec, self._sweep.connection.job)
+            self._own_files.check(item.file)
+        return item
 
     def _personalise(self, item: Item, own: Command) -> None:
         need = needs.need(own.cpus, own.gpus, own.mem, own.tasks, self._need)
         needs.check_for_torch(need, self._spec.torch)
+        given = zip(needs.COLUMNS, (own.cpus, own.gpus, own.mem, own.tasks), strict=True)
+        item.needs = {name: str(value) for name, value in given if value is not None}
         cwd, variables = b"", strings.variables(own.env or ())
         if own.cwd is not None:
             cwd = strings.directory(own.cwd)
         if self._log and (cwd or variables):
-            from tm._client.joblog import digest
+            from tm._client.successes import digest
 
             # Variables may hold secrets, so the log has only their digest.
             folder, entries = os.fsencode(own.cwd or ""), variables.split(b"\0")
@@ -181,9 +202,7 @@ class Mapping:
         while self._remaining is not None and self._sweep.room():
             if (command := next(self._remaining, END)) is END:
                 self._remaining = None
-                self._sweep.end_input(None)
-            else:
-                self.add(command)
+            self.add(command)
 
     def has_news(self) -> bool:
         sweep = self._sweep
@@ -215,7 +234,6 @@ class Mapping:
             self._log.append(item)
         if self._check and has_failed(result):
             [message] = summary.failures([result], "command")
-            if result.error == TIMED_OUT:
-                raise TaskTimeout(message, RunResult([result], EXIT_TIMEOUT))
-            raise TaskError(message, RunResult([result], exit_status(result.returncode)))
+            kind = TaskTimeout if result.error == TIMED_OUT else TaskError
+            raise kind(message, RunResult([result], item.exit_status()))
         return result

@@ -2,71 +2,41 @@
 
 from __future__ import annotations
 
-import errno
-import fcntl
 import json
 import os
 import stat
-import struct
 import time
-from collections.abc import Iterable
-from hashlib import blake2b
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 from weakref import WeakValueDictionary
 
-from tm._client.items import Item
+from tm._client.items import Figures, Item
+from tm._client.locks import lock
+from tm._client.successes import Successes, digest, identify, identify_item
 from tm._errors import TMError, UsageError
 from tm._files import text
-from tm._launch.needs import COLUMNS
 from tm._output.spool import Kept, Spool
 from tm._output.views import write_all
 from tm._warnings import warn
 from tm._wire.schema import pack, unpack
 
 ENTRY_START = '{"command":'
-# C's `struct flock`: type, whence, start, length and pid.
-FLOCK = struct.Struct("hhqqi0q")
-
-
-class Figures(NamedTuple):
-    """What a table of results says of an item."""
-
-    returncode: int | None
-    host: str
-    attempts: int
-    started: float | None
-    seconds: float | None
-    max_rss: int | None
-
-
-def digest(value: object) -> int:
-    return int.from_bytes(blake2b(pack(value), digest_size=15).digest(), "little")
-
-
-def _identity(command: str, parameters: dict[str, str] | None, context: str | None) -> int:
-    """What an item needs may be corrected between runs, and is no part of it."""
-    named = sorted(each for each in (parameters or {}).items() if each[0] not in COLUMNS)
-    return digest(named or (command, context))
-
 
 # By real path: the logs that this process has open. File locks do not tell its threads apart.
 _open: WeakValueDictionary[str, JobLog] = WeakValueDictionary()
 
 
 class JobLog:
-    """Items are known by their parameters, or else their text, so the list may be edited between
-    runs. An item that stands in the list three times must have succeeded three times."""
-
     def __init__(self, path: str, resume: bool, inputs: Iterable[int] = ()) -> None:
         """`inputs` are the descriptors of the files that the items come from."""
         self._path = path
-        # By identity: for each success, its command's digest and its figures, packed.
-        self._succeeded: dict[int, tuple[bytes, ...]] = {}
+        # Each is its command's hash and its figures, packed.
+        self._successes: Successes[bytes] = Successes()
         self._failed: set[int] = set()
         # Of the items that have succeeded: their files, or their ranks where a log names no files.
         self._outputs: set[int] = set()
         self._ranks: set[int] = set()
-        self._has_warned = False
+        self._warnings: set[str] = set()
         self._postponed = Kept(Spool())
         self._real_path, self._resumes = os.path.realpath(path), resume
         if (other := _open.get(self._real_path)) and (resume or other._resumes):
@@ -77,7 +47,8 @@ class JobLog:
             if any(os.path.sameopenfile(self._fd, fd) and not os.isatty(fd) for fd in inputs):
                 raise UsageError(f"the job log {path} is the list of commands itself")
             if stat.S_ISREG(os.fstat(self._fd).st_mode):
-                self._lock(alone=resume)
+                # Sweeps may append side by side. One that resumes would repeat what others run.
+                lock(self._fd, f"the job log {path}", alone=resume)
             if resume:
                 self._read()
             size = os.fstat(self._fd).st_size
@@ -94,23 +65,6 @@ class JobLog:
     def close(self) -> None:
         _open.pop(self._real_path, None)
         self._file.close()
-
-    def _lock(self, alone: bool) -> None:
-        """Sweeps may append side by side. One that resumes would repeat what the others run."""
-        try:
-            fcntl.lockf(self._fd, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
-        except OSError as error:
-            if error.errno in (errno.EACCES, errno.EAGAIN):
-                raise UsageError(
-                    f"the job log {self._path} is in use by another `tm map` ({self._holder()})"
-                ) from None
-            if alone:
-                warn(f"cannot lock {self._path} against a second sweep: {error.strerror}")
-
-    def _holder(self) -> str:
-        question = FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
-        pid = FLOCK.unpack(fcntl.fcntl(self._fd, fcntl.F_GETLK, question))[-1]
-        return f"pid {pid} on {os.uname().nodename}" if pid > 0 else "on another machine"
 
     def _read(self) -> None:
         # Closing any descriptor of the file would drop our lock.
@@ -130,36 +84,52 @@ class JobLog:
 
     def _remember(self, entry: dict[str, Any]) -> None:
         command = entry["command"]
-        identity = _identity(command, entry.get("parameters"), entry.get("context"))
+        identity, needs = identify(command, *map(entry.get, ("parameters", "context", "needs")))
         if entry["returncode"] != 0 or entry.get("error"):
             self._failed.add(identity)
             return
         success = pack([hash(command), *map(entry.get, Figures._fields)])
-        self._succeeded[identity] = (*self._succeeded.get(identity, ()), success)
+        self._successes.add(identity, needs, success)
         if "output" in entry:
             self._outputs.add(digest(entry["output"]))
         elif "failures" not in entry:  # An earlier release wrote it, and named no files.
             self._ranks.add(entry.get("rank", -1))
 
-    def success_of(self, item: Item) -> Figures | None:
-        """None if the item has to run. Raises UsageError if that would destroy a result."""
-        if self._succeeded or self._failed:
-            identity = _identity(item.text, item.parameters, item.context)
-            if successes := self._succeeded.pop(identity, None):
-                if len(successes) > 1:
-                    self._succeeded[identity] = successes[:-1]
-                return self._figures(item, successes[-1])
-            if identity in self._failed:
-                item.command = item.command.replace(has_failed_before=True)
-        self._protect_outputs(item)
-        return None
+    def look_up(self, item: Item) -> Iterable[Item]:
+        """The items that can now be run, or skipped if they have an `earlier`. Some are held back
+        until `look_up_rest`. Raises UsageError if running one would destroy a result."""
+        if not (self._successes or self._failed or self._outputs or self._ranks):
+            return (item,)
+        return self._mark(self._successes.match(item, *identify_item(item)))
 
-    def _figures(self, item: Item, success: bytes) -> Figures:
-        command, *figures = unpack(success)
-        if command != hash(item.text) and not self._has_warned:
-            self._has_warned = True
-            warn(f"skipping items that {self._path} shows succeeded with another command")
-        return Figures(*figures)
+    def look_up_rest(self) -> Iterable[Item]:
+        matches = self._successes.match_rest()
+        if any(success for _, success in matches):
+            self._warn_of_skipping("other needs")
+        return self._mark(matches)
+
+    def look_up_all(self, items: Iterable[Item]) -> Iterator[Item]:
+        for item in items:
+            yield from self.look_up(item)
+        yield from self.look_up_rest()
+
+    def _mark(self, matches: list[tuple[Item, bytes | None]]) -> Iterator[Item]:
+        for item, success in matches:
+            if success:
+                command, *figures = unpack(success)
+                item.earlier = Figures(*figures)
+                if command != hash(item.text):
+                    self._warn_of_skipping("another command")
+            else:
+                if self._failed and identify_item(item)[0] in self._failed:
+                    item.command = item.command.replace(has_failed_before=True)
+                self._protect_outputs(item)
+            yield item
+
+    def _warn_of_skipping(self, difference: str) -> None:
+        if difference not in self._warnings:
+            self._warnings.add(difference)
+            warn(f"skipping items that {self._path} shows succeeded with {difference}")
 
     def _protect_outputs(self, item: Item) -> None:
         rank = item.command.rank
@@ -193,6 +163,8 @@ class JobLog:
             entry["output"] = item.file
         if item.context:
             entry["context"] = item.context
+        if item.needs:
+            entry["needs"] = item.needs
         line = json.dumps(entry).encode() + b"\n"
         if postpone:
             self._postponed.add(line)

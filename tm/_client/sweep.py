@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 from contextvars import copy_context
 
 from tm import _threads
@@ -78,6 +79,30 @@ def name_file(item: Item, spec: Spec, job: str) -> None:
         path = pattern.replace(b"{rank}", b"%d" % command.rank).replace(b"{job}", job.encode())
         path = os.path.join(command.cwd or spec.cwd, path.replace(b"{brace}", b"{"))
         item.file = os.fsdecode(os.path.normpath(path))
+
+
+class OwnFiles:
+    """The files that a sweep reads and writes itself. A task's output would ruin them."""
+
+    def __init__(self, spec: Spec, descriptors: Mapping[int, str]) -> None:
+        """Each descriptor comes with what its file is."""
+        self._roles = {
+            (found.st_dev, found.st_ino): role
+            for fd, role in descriptors.items()
+            if stat.S_ISREG((found := os.fstat(fd)).st_mode)
+        }
+        if shared := spec.options.output:
+            self.check(os.fsdecode(os.path.join(spec.cwd, shared.replace(b"{brace}", b"{"))))
+
+    def check(self, output: str | None) -> None:
+        if not (output and self._roles):
+            return
+        try:
+            found = os.stat(os.path.expanduser(output))
+        except OSError:
+            return
+        if role := self._roles.get((found.st_dev, found.st_ino)):
+            raise UsageError(f"the output file {output} is also {role}")
 
 
 def sweep_question(

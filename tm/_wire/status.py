@@ -18,6 +18,8 @@ EXIT_USAGE, EXIT_TIMEOUT, EXIT_INTERRUPTED, EXIT_KILLED, EXIT_FAILURE = 2, 124, 
 # The `error` of a command of `map` or `shell` that ran out of time, or was ended.
 TIMED_OUT, INTERRUPTED = "timed out", "interrupted"
 ENDED_WITH_HOST = "it was ended, since its daemon was shutting down"
+# How the `error` ends for an item that was on a host when that was lost.
+OUTCOME_UNKNOWN = "its outcome is unknown"
 # How the `error` begins for a host on which `shell` ran nothing.
 NOT_REACHED, SKIPPED = "not reached", "not started"
 

@@ -11,7 +11,7 @@ from tm._cli.sweeps.results import Results
 from tm._cli.target import work_on
 from tm._client.connection import Connection
 from tm._client.joblog import JobLog
-from tm._client.sweep import Sweep, retry_policy
+from tm._client.sweep import OwnFiles, Sweep, retry_policy
 from tm._errors import UsageError
 from tm._wire.launch import STDOUT
 
@@ -78,14 +78,20 @@ def run(args: Namespace) -> int:
         is_resumed = args.resume and os.path.exists(args.joblog)
         return _print_commands(plan, JobLog(args.joblog, True, inputs) if is_resumed else None)
     log = JobLog(args.joblog, args.resume, inputs) if args.joblog else None
-    others = inputs + ([log.fileno()] if log else [])
-    results = None if args.results is None else Results(args.results, plan.names, others)
+    roles = dict.fromkeys(inputs, "where the items come from")
+    if log:
+        roles[log.fileno()] = "the job log"
+    results = None
+    if args.results is not None:
+        results = Results(args.results, plan.names, roles, args.resume)
+        roles[results.fileno()] = "the table of results"
+    own_files = OwnFiles(plan.spec, roles)
 
     def sweep(connection: Connection, made: object) -> int:
         if made:
             plan.spec.forget_hosts()
         work = Sweep(connection, plan.spec, retries, plan.needs)
-        return Progress(work, plan, how, log, results).see_through()
+        return Progress(work, plan, how, log, results, own_files).see_through()
 
     return work_on(args, sweep)
 
@@ -118,8 +124,8 @@ def _plan(args: Namespace) -> Plan:
 
 def _print_commands(plan: Plan, log: JobLog | None) -> int:
     screen = display.Screen()
-    for item in plan:
-        if not (log and log.success_of(item)):
+    for item in log.look_up_all(plan) if log else plan:
+        if not (item.earlier or item.is_recovered):
             line = item.text
             if cwd := item.command.cwd:
                 line = f"(cd {shlex.quote(os.fsdecode(cwd))} && {line})"

@@ -13,8 +13,7 @@ from tm._cli import options
 from tm._cli.sweeps.demands import Demands
 from tm._cli.sweeps.parameters import EACH, Axis, Lines, Rows, Values, combinations
 from tm._cli.sweeps.templates import Template, escape_braces
-from tm._client.items import Item
-from tm._client.joblog import Figures
+from tm._client.items import Figures, Item
 from tm._client.sweep import make_per_item
 from tm._errors import UsageError
 from tm._files import text

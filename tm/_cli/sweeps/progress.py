@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import deque
 from collections.abc import Iterator
 from time import monotonic
@@ -11,19 +10,18 @@ from typing import Any
 from tm._cli import display, foreground
 from tm._cli.meter import Meter
 from tm._cli.process import say
-from tm._cli.sweeps.parameters import EACH
 from tm._cli.sweeps.plan import Plan
 from tm._cli.sweeps.results import Results
 from tm._cli.units import duration, pace
 from tm._client.items import Item
-from tm._client.joblog import JobLog, digest
-from tm._client.sweep import JobKilled, Sweep, name_file
+from tm._client.joblog import JobLog
+from tm._client.successes import digest
+from tm._client.sweep import JobKilled, OwnFiles, Sweep, name_file
 from tm._errors import UsageError
 from tm._output import summary
 from tm._output.results import TaskResult, has_failed
 from tm._output.spool import Output, Spool
-from tm._printable import printable
-from tm._wire.status import EXIT_KILLED, EXIT_TIMEOUT, NOT_FOUND, TIMED_OUT, exit_status
+from tm._wire.status import EXIT_KILLED, NOT_FOUND
 
 # Of a million failures, the summary needs only the first; and it spells out fewer still.
 FAILURES_KEPT, FAILURES_SHOWN = 1000, 10
@@ -37,12 +35,14 @@ class Progress:
         how: dict[str, Any],
         log: JobLog | None,
         results: Results | None,
+        own_files: OwnFiles,
     ) -> None:
         self._sweep = sweep
         self._plan = plan
         self._log = log
         self._results = results
-        self._done = self._failed = self._skipped = self._status = 0
+        self._own_files = own_files
+        self._done = self._failed = self._unknown = self._skipped = self._status = 0
         self._failures: list[TaskResult] = []
         self._examples: dict[int, str] = {}
         self._finished: deque[Item] = deque()
@@ -59,29 +59,40 @@ class Progress:
 
     def see_through(self) -> int:
         self._sweep.feed(self._items_to_run())
+        is_complete = False
         try:
             with self._meter:
                 foreground.see_through(self._sweep, self._screen, self._follow)
+            is_complete = not (self._sweep.input_error or self._sweep.pending.done)
+            if self._results and not self._sweep.input_error:
+                self._results.begin()
         except JobKilled as error:
             say(str(error))
             return EXIT_KILLED
+        finally:
+            if self._results:
+                self._results.close(is_complete)
         self._warn_about_hosts()
-        if self._failed:
+        if self._failures:
             self._summarise()
         if self._sweep.input_error:
             raise self._sweep.input_error
-        if self._results:
-            self._results.begin()
         return self._status
+
+    def _named_items(self) -> Iterator[Item]:
+        for item in self._plan:
+            name_file(item, self._plan.spec, self._sweep.connection.job)
+            self._own_files.check(item.file)
+            yield item
 
     def _items_to_run(self) -> Iterator[Item]:
         files: set[int] = set()
-        for item in self._plan:
-            name_file(item, self._plan.spec, self._sweep.connection.job)
-            if self._log and (figures := self._log.success_of(item)):
+        items = self._named_items()
+        for item in self._log.look_up_all(items) if self._log else items:
+            if item.earlier:
                 self._skipped += 1
                 if self._results:
-                    self._results.add_figures(item, figures)
+                    self._results.add(item)
                 continue
             if item.owns_file and not item.file_is_numbered:
                 if (file := digest(item.file)) in files:
@@ -90,11 +101,14 @@ class Progress:
             yield item
 
     def _summarise(self) -> None:
-        lines = [f"{self._failed} of {self._done} commands failed (numbered from 0)"]
+        failed, unknown, done = self._failed, self._unknown, self._done
+        counts = [f"{failed} of {done} commands failed"] * bool(failed)
+        counts += [f"the outcome of {unknown} of {done} commands is unknown"] * bool(unknown)
+        lines = [f"{', and '.join(counts)} (numbered from 0)"]
         lines += summary.failures(self._failures, "command")
         examples = [f"  {rank}: {text}" for rank, text in sorted(self._examples.items())]
-        if self._failed > len(examples):
-            examples = [f"{';'.join(examples[:3])};  and {self._failed - 3} more"]
+        if failed + unknown > len(examples):
+            examples = [f"{';'.join(examples[:3])};  and {failed + unknown - 3} more"]
         lines += examples
         if self._status == NOT_FOUND and self._plan.hint:
             lines.append(self._plan.hint)
@@ -129,7 +143,8 @@ class Progress:
     def _show_progress(self) -> None:
         done, total = self._done + self._skipped, self._plan.total
         parts = [f"{done} of {total} done" if total else f"{done} done"]
-        parts += [f"{self._failed} failed", f"{self._sweep.running} running"]
+        parts += [f"{self._failed} failed", *[f"{self._unknown} unknown"] * bool(self._unknown)]
+        parts.append(f"{self._sweep.running} running")
         if rate := self._done / (monotonic() - self._began):
             parts.append(pace(rate))
             if total:
@@ -141,27 +156,23 @@ class Progress:
         self._place = (result.host, result.slot)
         dropped = self._screen.writes_dropped
         self._view.show(result, item.output or self._silence)
+        # Before the log, since a resume with another list would not come back to it.
+        if self._results:
+            self._results.add(item)
         if self._log:
             # An item counts as done only once its output is out.
             self._view.flush()
             if dropped == self._screen.writes_dropped:
                 self._log.append(item, self._view.prints_at_close and item.output is not None)
-        if self._results:
-            self._results.add(item)
         self._done += 1
         # Under --fail-fast, those after the first failed only because we ended them.
-        if has_failed(result) and not (self._plan.spec.rules.fail_fast and self._failed):
-            self._failed += 1
+        if has_failed(result) and not (self._plan.spec.rules.fail_fast and self._failures):
+            if item.is_unknown():
+                self._unknown += 1
+            else:
+                self._failed += 1
             if len(self._failures) < FAILURES_KEPT:
                 self._failures.append(result)
             if len(self._examples) < FAILURES_SHOWN:
-                self._examples[result.rank] = _describe(item)
-            status = EXIT_TIMEOUT if result.error == TIMED_OUT else exit_status(result.returncode)
-            self._status = max(self._status, status)
-
-
-def _describe(item: Item) -> str:
-    values = (item.parameters or {}).items()
-    named = [("" if name == EACH else f"{name}=") + shlex.quote(value) for name, value in values]
-    text = printable(" ".join(named) or item.text)
-    return text if len(text) <= 200 else f"{text[:200]}..."
+                self._examples[result.rank] = item.describe()
+            self._status = max(self._status, item.exit_status())

@@ -26,6 +26,7 @@ from tm._wire.status import (
     INTERRUPTED,
     LOST,
     NOT_STARTED,
+    OUTCOME_UNKNOWN,
     SIGNALLED,
     TIMED_OUT,
     UNUSED,
@@ -96,6 +97,8 @@ class Attempts(Launch):
         """Tells the sweep of the end. On a host that the job grew by, a signal or the host's loss
         may be the first sign that its allocation is ending, so those wait for the scheduler."""
         job, members = self.job, self.job.membership.members
+        if end.status == LOST and members[hosts[0]].lost:
+            end = end.replace(error=f"{end.error}; {OUTCOME_UNKNOWN}")
 
         def decide(suspects: Sequence[Member], seconds_left: int) -> None:
             if any(member.leaving for member in suspects):
@@ -288,7 +291,8 @@ class Team(Attempts):
         rank = min(self.stopped, default=0) if self.culprit is None else self.culprit
         status, error = self._ends[rank]
         if self.ending == "abort":
-            status, error = self.status % SIGNALLED, f"rank {rank}: {self.abort_reason}"
+            # An abort is a failure, whatever code it was given.
+            status, error = self.status % SIGNALLED or 1, f"rank {rank}: {self.abort_reason}"
         elif self.ending != "failure" and self.stopped:
             error = self._why_cut_short(error)
         elif not status:

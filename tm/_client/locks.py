@@ -1,0 +1,31 @@
+"""Keeps a second sweep away from a sweep's job log and table of results."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import struct
+
+from tm._errors import UsageError
+from tm._warnings import warn
+
+# C's `struct flock`: type, whence, start, length and pid.
+FLOCK = struct.Struct("hhqqi0q")
+
+
+def lock(fd: int, name: str, alone: bool) -> None:
+    """Until this process closes any descriptor of the file."""
+    try:
+        fcntl.lockf(fd, (fcntl.LOCK_EX if alone else fcntl.LOCK_SH) | fcntl.LOCK_NB)
+    except OSError as error:
+        if error.errno in (errno.EACCES, errno.EAGAIN):
+            raise UsageError(f"{name} is in use by another `tm map` ({_holder(fd)})") from None
+        if alone:
+            warn(f"cannot lock {name} against a second sweep: {error.strerror}")
+
+
+def _holder(fd: int) -> str:
+    question = FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+    pid = FLOCK.unpack(fcntl.fcntl(fd, fcntl.F_GETLK, question))[-1]
+    return f"pid {pid} on {os.uname().nodename}" if pid > 0 else "on another machine"
