@@ -42,7 +42,8 @@ PARTS = {
         *(worlds.mpi_start, worlds.torch_restart),
         *(control.lifecycle, control.takeover),
         *(footprint.idle, footprint.slow_reader, footprint.many_tasks),
-        *(footprint.growth, memory.clients, memory.mother, footprint.many_daemons, simulation),
+        *(footprint.growth, memory.clients, memory.tables, memory.mother),
+        *(footprint.many_daemons, simulation),
     )
 }
 

@@ -1,11 +1,13 @@
-"""Memory must not grow with output or finished tasks: each at a usual size, and ten times it."""
+"""Memory must not grow with input, output or tasks: each at a usual size, and ten times it."""
 
 from __future__ import annotations
 
 import os
 import subprocess
+import tempfile
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import tm
 from bench import usage
@@ -15,6 +17,7 @@ from bench.usage import MB
 HOSTS = 4
 USUAL_OUTPUT = 50_000_000
 USUAL_COMMANDS = 10_000
+USUAL_ROWS, ROW_SIZE = 5_000, 600
 USUAL_LAUNCHES, ARGUMENT_SIZE = 200, 50_000
 FLAT = 1.25
 
@@ -67,6 +70,27 @@ def clients(results: Results) -> None:
         return peak
 
     _hold_flat(results, "10,000 finished commands: `tm list JOB`", listing)
+
+
+def tables(results: Results) -> None:
+    with (
+        tm.start(cluster="local", nodes=2, slots=4) as job,
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        piped = "<(cat runs.csv) --results done.csv --joblog $$.log"
+        for work, words in (("a file", "runs.csv"), ("a pipe, with results and a job log", piped)):
+
+            def sweeping(factor: int, words: str = words) -> int:
+                count = factor * USUAL_ROWS
+                with Path(folder, "runs.csv").open("w") as file:
+                    file.write("n,note\n")
+                    file.writelines(f"{n:06},{'x' * ROW_SIZE}\n" for n in range(count))
+                script = f'cd "$0" && exec tm map --job {job.id} --csv {words} -- echo {{n}}'
+                peak, size = _peak(["bash", "-c", script, folder])
+                check(size == 7 * count, f"{size} bytes came")
+                return peak
+
+            _hold_flat(results, f"a table of 3 MB: `tm map --csv` from {work}", sweeping)
 
 
 def mother(results: Results) -> None:
