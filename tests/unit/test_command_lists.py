@@ -47,5 +47,6 @@ def test_a_space_after_the_backslash_does_not_cut_a_command_in_two():
 
 
 def test_the_lines_of_each_are_exact_unless_blank():
-    assert list(Lines(io.BytesIO(b"#a\n \n b \n"), "stdin", False)) == [["#a"], [" b "]]
+    with pytest.warns(UserWarning, match="line 3: the spaces"):
+        assert list(Lines(io.BytesIO(b"#a\n \n b \n"), "stdin", False)) == [["#a"], [" b "]]
     assert list(Lines(io.BytesIO(b" \0\0"), "stdin", True)) == [[" "]]

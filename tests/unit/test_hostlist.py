@@ -246,6 +246,8 @@ def test_host_file_forms(read, text, ending, encoding):
         (b"b 4 slots=4", "twice"),
         (b"b 0", "above 0"),
         (b"b 4 c", "commas"),
+        (b"b 4 c 2", "commas"),
+        (b"b,4", "write b slots=4"),
         (b"a port=2222", "a is named twice"),
         (b"slots=2", "no host"),
         (b"b c", "commas"),

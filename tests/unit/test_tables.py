@@ -117,6 +117,8 @@ def test_names_that_look_like_layout():
     assert read("run id,b\nx y,1\n", "run") == [["run id", "b"], ["x y", "1"]]
     assert read("run id  b\nx y     1\n", "b") == [["run id", "b"], ["x y", "1"]]
     assert read('"mass\n(kg)",b\n1,2\n', "b")[0] == ["mass\n(kg)", "b"]
+    assert read("# print seed\nseed,b\n1,2\n", "seed+print") == [["seed", "b"], ["1", "2"]]
+    assert read("# print seed\nseed b\n1 2\n", "seed+print") == [["seed", "b"], ["1", "2"]]
     # Job logs know an item by its parameters' names.
     assert read("#id,b\n1,2\n", "#id")[0] == read("#id,b\n1,2\n", "b")[0] == ["#id", "b"]
 

@@ -72,7 +72,7 @@ def width_of(cells: Sequence[str]) -> int:
 def _best_row(head: list[Line], splitter: Splitter, wanted: set[str], guess: bool) -> Header | None:
     rows = list(_candidates(head, splitter, wanted))
     needs_proof = guess and splitter.delimiter in UNUSUAL
-    best: tuple[tuple[int, bool, bool], int] | None = None
+    best: tuple[tuple[int, ...], int] | None = None
     following: list[str] = []
     for at, row in reversed(list(enumerate(rows))):
         matches = len(wanted.intersection(folded(cell.strip()) for cell in row.cells))
@@ -80,14 +80,16 @@ def _best_row(head: list[Line], splitter: Splitter, wanted: set[str], guess: boo
         if is_proven if needs_proof else matches or not row.is_comment:
             # A title may have the names too, but then the next row has another width.
             width = matches and width_of(row.cells)
-            merit = matches, not row.is_comment, bool(matches) and fits(following, width, width)
+            next_fits = bool(matches) and fits(following, width, width)
+            may_be_prose = needs_proof and row.is_comment
+            merit = not may_be_prose, matches, not row.is_comment, next_fits
             if not best or merit >= best[0]:
                 best = merit, at
         if not row.is_comment:
             following = row.cells
     if not best:
         return None
-    (matches, _, _), at = best
+    (_, matches, _, _), at = best
     below = [row.cells for row in rows[at + 1 :] if not row.is_comment]
     return Header(splitter, rows[at], rows[:at], below, matches)
 
@@ -122,7 +124,10 @@ def _merit(header: Header) -> tuple[int, ...]:
     """The best delimiter splits the header, and most rows into as many cells. If none splits the
     header, one that splits most rows lets the table be refused, and not read as one column."""
     width, widths = len(header.row.cells), list(map(len, header.below))
-    first = header.matches, not header.row.is_comment, header.splitter.delimiter in USUAL
+    is_usual = header.splitter.delimiter in USUAL
+    may_be_prose = header.row.is_comment and not is_usual
+    is_sure = bool(header.matches) and not may_be_prose
+    first = is_sure, header.matches, not header.row.is_comment, is_usual
     if width > 1:
-        return *first, True, widths.count(width), width * first[-1]
+        return *first, True, widths.count(width), width * is_usual
     return *first, False, sum(each > 1 for each in widths) > len(widths) / 2

@@ -172,7 +172,8 @@ class Table:
         has_index = False
         for number, cells in rows:
             if not self._fits(cells):
-                counts = f"{len(cells)} cells, but the header on line {first} has {len(header)}"
+                found = f"{len(cells)} cells" if cells[1:] else f"1 cell, {quoted(cells[0])}"
+                counts = f"{found}, but the header on line {first} has {len(header)}"
                 fix = "; quote a cell that holds the separator" * (len(cells) > len(header))
                 raise self.error(number, counts + title + fix)
             if cells == header:

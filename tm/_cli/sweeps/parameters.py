@@ -15,6 +15,8 @@ from tm._files.cells import folded
 from tm._files.stored import Seen, Stored
 from tm._files.table import Table
 from tm._launch import needs
+from tm._printable import quoted
+from tm._warnings import warn
 
 T = TypeVar("T")
 
@@ -127,7 +129,7 @@ class Lines:
         self._values: Iterable[str] = (
             map(os.fsdecode, filter(None, text.nul_ended(source, name)))
             if null
-            else (_from_utf8(line) for _, line in text.lines(source, name) if line.strip())
+            else _exact_lines(source, name)
         )
         if source.seekable():
             self._values = stored = Stored(self._values)
@@ -138,6 +140,19 @@ class Lines:
 
     def is_told_apart_by(self, names: Collection[str]) -> bool:
         return EACH in names
+
+
+def _exact_lines(source: BinaryIO, name: str) -> Iterator[str]:
+    """A file's name may end in a space, and without it may be another file's."""
+    has_warned = False
+    for number, line in text.lines(source, name):
+        if bare := line.strip():
+            if bare != line and not has_warned:
+                has_warned = True
+                warn(
+                    f"{name}, line {number}: the spaces round {quoted(line)} are part of the value"
+                )
+            yield _from_utf8(line)
 
 
 def _from_utf8(value: str) -> str:

@@ -63,6 +63,10 @@ def _parse_line(line: str, colon_is_port: bool) -> list[Entry]:
     first_option = next((at for at, word in enumerate(words) if "=" in word), len(words))
     hosts, count = _split_count(words[:first_option])
     entries = parse_entries(hosts, colon_is_port)
+    if len(entries) == 2 and entries[1].source.isdecimal() and not entries[0].source.isdecimal():
+        # As a spreadsheet saves a column of hosts and one of counts.
+        host, number = (entry.source for entry in entries)
+        raise UsageError(f"{number} would be a host; for a count, write {host} slots={number}")
     if not entries and first_option < len(words):
         raise UsageError(f"no host before {quoted(words[first_option])}")
     options = _parse_options(words[first_option:])
@@ -77,13 +81,15 @@ def _parse_line(line: str, colon_is_port: bool) -> list[Entry]:
 def _split_count(words: list[str]) -> tuple[str, str | None]:
     """Takes the count from `HOST 4`, and from Grid Engine's `HOST 4 QUEUE RANGE`."""
     has_count = len(words) > 1 and words[1].isdecimal() and not words[0].endswith(",")
-    if has_count and (len(words) == 2 or (len(words) == 4 and _is_processor_range(words[3]))):
+    if has_count and (len(words) == 2 or (len(words) == 4 and _is_grid_engines(*words[2:]))):
         return words[0], words[1]
     return " ".join(words), None
 
 
-def _is_processor_range(word: str) -> bool:
-    return word.strip("<>") in ("UNDEFINED", "NULL") or not word.strip("0123456789,:-")
+def _is_grid_engines(queue: str, processors: str) -> bool:
+    if processors.isdecimal():  # In `a 2 b 3`, these are another host and its count.
+        return "@" in queue or queue.endswith(".q")
+    return processors.strip("<>") in ("UNDEFINED", "NULL") or not processors.strip("0123456789,:-")
 
 
 def _parse_options(words: list[str]) -> dict[str, str]:
