@@ -233,7 +233,7 @@ def test_many_hosts_and_tasks_are_folded(world):
 
 def test_list_shows_recent_jobs_and_remove_takes_old_ones(world):
     for number in range(22):
-        install_sample(world, f"old{number}", ended=1_700_000_100 + number)
+        install_sample(world, f"old{number}", ended=1_700_000_100 + number, log_lost=0)
     fresh = finished(world, "true")
     listing = world.tm("list")
     assert (len(listing.stdout.splitlines()), listing.stderr) == (
@@ -254,6 +254,7 @@ def test_the_sample_of_format_1_is_read_whole(world):
         **{"state": "failed", "exit_status": 255, "started": 1700000000.25, "ended": 1700000060.5},
         "reason": "2 of 3 tasks failed: ranks 1-2 on n[2-3]",
         "command": "./solve '\udcff'",
+        "log_lost": 12,
         "mother": None,
         "hosts": json.loads((SAMPLE / "hosts.json").read_text()),
         "tasks": [
@@ -263,12 +264,12 @@ def test_the_sample_of_format_1_is_read_whole(world):
         ],
     }
     assert "n3: its daemon died" in world.tm("list", "sample1").stdout
-    logs = world.tm("logs", "sample1", text=False)
+    logs = world.tm("logs", "sample1", text=False, status=255)
     assert logs.stdout == b"n1: hello\n"
     assert logs.stderr.splitlines() == [
         b"n2: \xff\0no newline",
         b"tm: rank 2 on n3: host lost: its daemon died",
-        b"tm: warning: 12 bytes of this log could not be stored",
+        b"tm: warning: 12 bytes of the log could not be stored",
     ]
     world.tm("wait", "sample1", status=255)
 
@@ -286,7 +287,7 @@ def test_mother_superior_writes_what_the_sample_holds(world):
             set(header["view"]),
             {*header["contact"], "label"},
         )
-        return keys, set(hosts[0]), len(row), set(os.listdir(folder))
+        return keys, set(hosts[0]), len(row), set(os.listdir(folder)) - {"key"}
 
     assert shape(written) == shape(SAMPLE)
 

@@ -332,6 +332,7 @@ def test_killed_as_she_clears_up_she_leaves_the_jobs_result_as_it_was(world, tmp
 def test_a_successor_who_cannot_take_the_record_says_why(world):
     job = world.up("-N", 1)
     folder = world.home / "jobs" / job
+    (folder / "term").unlink()
     (folder / "term").mkdir()
     os.kill(faults.recorded_mother(world, job), signal.SIGKILL)
     until(lambda: "cannot take the job over: cannot lock" in (folder / "errors").read_text())

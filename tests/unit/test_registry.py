@@ -4,6 +4,7 @@ import contextlib
 import errno
 import json
 import os
+import random
 import resource
 import shutil
 import subprocess
@@ -17,6 +18,8 @@ from tests.registry_contract import KEY, RegistryContract, create, finish, writi
 from tm._errors import TMError, UsageError
 from tm._records import Registry, config, disk, lease, open_registry
 from tm._records import registry as registry_module
+from tm._records.header import loss
+from tm._records.succession import Remains
 
 SAMPLES = Path(__file__).parents[1] / "samples"
 
@@ -189,7 +192,7 @@ def test_an_unusable_home_is_named(tmp_path):
         create(Registry(str(tmp_path / "file")))
 
 
-def test_the_record_catches_up_and_owns_up_to_lost_output(registry):
+def test_what_did_not_fit_is_stored_once_when_there_is_room(registry):
     writer = create(registry)
     with files_limited_to(100):
         writer.update(state="running")
@@ -198,15 +201,86 @@ def test_the_record_catches_up_and_owns_up_to_lost_output(registry):
             writer.add_tasks([(["true"], [[task]])])
             writer.log(task, 0, "a", 1, b"0123456789")
         writer.renew()
-    assert registry.find("j1")["state"] == "pending"
-    writer.log(99, 0, "a", 1, b"later")
+    assert writer.is_behind
+    writer.log(21, 0, "a", 1, b"later")
     writer.renew()
-    assert registry.find("j1")["state"] == "running"
-    assert registry.find("j1")["log_lost"] == 170
-    assert [entry[0] for entry in registry.log("j1")] == [1, 2, 3, 99]
+    assert not writer.is_behind
+    assert registry.find("j1") == writer.header and not loss(writer.header)
+    assert [entry[0] for entry in registry.log("j1")] == list(range(1, 22))
     assert registry.hosts("j1") == [{"name": "a" * 200}]
     assert len(registry.tasks("j1")) == 20
     assert not list(part(registry, "").glob("*.new"))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_no_checkpoint_is_stored_before_what_it_takes_in(registry, monkeypatch, seed):
+    chance, pwrite = random.Random(seed), os.pwrite
+
+    def fall_short(descriptor, data, offset):
+        if chance.random() < 0.4:
+            raise OSError(errno.EDQUOT, "Disk quota exceeded")
+        return pwrite(descriptor, data[: chance.randint(1, 60)], offset)
+
+    writer = create(registry)
+    monkeypatch.setattr(os, "pwrite", fall_short)
+    for task in range(30):
+        writer.log(task, 0, "a", 1, bytes(chance.randrange(30)))
+        writer.add_tasks([([], [[task]])])
+        writer.add_checkpoint(b"%d" % task, False)
+        remains = Remains(registry.folder("j1"), False)
+        taken_in = len(remains.checkpoints)
+        assert len(registry.tasks("j1")) >= taken_in
+        assert len(list(registry.log("j1"))) - len(remains.logged_since) == taken_in
+    while writer.is_behind:
+        writer.flush()
+    assert [entry[0] for entry in registry.log("j1")] == list(range(30))
+    assert Remains(registry.folder("j1"), False).checkpoints == [b"%d" % n for n in range(30)]
+
+
+@pytest.mark.parametrize(("attached", "end"), [(False, ("failed", 255)), (True, ("completed", 0))])
+def test_an_end_on_a_full_disk_counts_what_is_lost(registry, attached, end):
+    writer = create(registry, attached=attached)
+    with files_limited_to(1000):
+        for task in range(10):
+            writer.log(task, 0, "a", 1, bytes(300))
+        writer.end("completed", 0, None)
+    header = registry.find("j1")
+    assert (header["state"], header["exit_status"], header["log_lost"]) == (*end, 2100)
+    assert header["reason"] == "2100 bytes of the log could not be stored (File too large)"
+
+
+def test_readers_see_a_full_disk_and_the_state_that_did_not_fit(registry, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(lease, "_process_table", lambda: "elsewhere")
+        writer = create(registry, command="x" * 1000)
+    with files_limited_to(1000):
+        writer.log(1, 0, "a", 1, bytes(2000))
+        writer.update(state="running")
+    assert registry.find("j1")["state"] == "running"
+    with pytest.warns(UserWarning, match="File too large.*waits for room"):
+        registry.wait("j1", 0)
+    age_lease(registry, 70)
+    assert registry.find("j1")["incomplete"]
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_log_that_was_emptied_to_make_room_goes_on_and_says_so(registry, harm):
+    writer = create(registry)
+    for task in (1, 2):
+        harm(part(registry, disk.LOG))
+        writer.log(task, 0, "a", 1, b"data")
+        writer.flush()
+    assert [entry[0] for entry in registry.log("j1")] == [2]
+    assert registry.find("j1")["incomplete"]
+
+
+def test_checkpoints_with_a_gap_are_of_use_to_nobody(registry):
+    writer = create(registry)
+    writer.add_checkpoint(b"first", False)
+    part(registry, disk.CHECKPOINTS).unlink()
+    writer.add_checkpoint(b"second", False)
+    writer.add_checkpoint(b"third", False)
+    assert not part(registry, disk.CHECKPOINTS).exists() and not writer.is_behind
 
 
 def test_the_end_is_recorded_when_no_file_can_be_made(registry, monkeypatch):
@@ -312,12 +386,31 @@ def test_an_orphans_time_counts_from_when_its_lease_was_next_due(registry, orpha
     assert registry.take_over("j1", 1, is_summoned=True)
 
 
-def test_only_its_keeper_revives_a_job_that_has_read_as_lost(registry, orphan):
+def test_a_job_that_has_read_as_lost_keeps_no_secret_and_stays_lost(registry, orphan):
     age_lease(registry, 1000)
-    assert registry.take_over("j1", 1, is_summoned=True) is None
     assert registry.find("j1")["state"] == "lost"
-    _, term, remains = registry.take_over("j1", 1, is_summoned=False)
-    assert (term, remains.checkpoints) == (1, [b"checkpoint"])
+    assert not any(part(registry, name).exists() for name in (disk.KEY, disk.CHECKPOINTS))
+    assert registry.take_over("j1", 1, is_summoned=True) is None
+    with pytest.raises(TMError, match="job j1 has ended"):
+        registry.key("j1")
+
+
+def test_a_writer_that_was_only_suspended_puts_its_key_back(registry, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(lease, "_process_table", lambda: "elsewhere")
+        writer = create(registry)
+    age_lease(registry, 70)
+    assert registry.find("j1")["state"] == "lost" and not part(registry, disk.KEY).exists()
+    writer.renew()
+    assert registry.key("j1") == KEY
+
+
+def test_secrets_go_even_if_the_writer_dies_as_it_records_the_end(registry):
+    writer = create(registry, orphan_timeout=2)
+    writer.add_checkpoint(b"SECRET=1", False)
+    writer.update(state="completed", exit_status=0)
+    registry.headers()
+    assert not any(part(registry, name).exists() for name in (disk.KEY, disk.CHECKPOINTS))
 
 
 def test_an_end_between_reading_header_and_lease_is_not_lost(registry, monkeypatch):

@@ -21,6 +21,7 @@ from tm._errors import TM_ENOTCONNECTED, TMError
 from tm._launch.spec import Spec
 from tm._output.results import RunResult, TaskResult, TaskTimeout
 from tm._records import open_registry
+from tm._records.header import loss
 from tm._wire.launch import STDERR, STDOUT
 from tm._wire.status import EXIT_TIMEOUT
 
@@ -210,11 +211,13 @@ class Job:
         streams: dict[int, list[bytes]] = {STDOUT: [], STDERR: []}
         lines = Lines(lambda stream, data: streams[stream].append(data))
         with open_registry() as registry:
-            entries = logs.read(registry, records.find(registry, self.id), follow=False)
-            for task, its_rank, _, stream, data in entries:
+            header = records.find(registry, self.id)
+            for task, its_rank, _, stream, data in logs.read(registry, header, follow=False):
                 if stream in streams and rank in (None, its_rank):
                     lines.add(task, stream, data)
         lines.close()
+        if why := logs.why_partial(header):
+            warnings.warn(f"tm: job {self.id}: {why}", stacklevel=2)
         joined = (b"".join(pieces) for pieces in streams.values())
         return Log(*(data.decode(errors="surrogateescape") if text else data for data in joined))
 
@@ -254,6 +257,8 @@ class Job:
         """Waits for the job's end and returns its exit status, or raises TaskTimeout."""
         if not (header := lifecycle.wait(self.id, timeout)):
             raise TaskTimeout(f"job {self.id} is still running", RunResult([], EXIT_TIMEOUT))
+        if missing := loss(header):
+            warnings.warn(f"tm: job {self.id}: {missing}", stacklevel=2)
         return int(header["exit_status"])
 
     def _is_unrecorded(self) -> bool:

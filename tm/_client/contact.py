@@ -34,6 +34,17 @@ class Orphaned(TMError):
     """The job is between mothers superior."""
 
 
+class Abandoned(TMError):
+    """The job has sisters on this machine, but neither a record here nor a mother superior."""
+
+    def __init__(self, job: str) -> None:
+        super().__init__(
+            f"job {job} has no record in TM_HOME and no mother superior; "
+            f"`tm kill {job}` ends its tasks on this machine",
+            TM_ENOTCONNECTED,
+        )
+
+
 def is_own_job(job: str) -> bool:
     """Whether we are in one of its tasks."""
     return job == os.environ.get("TM_JOBID") and "TM_SOCKET" in os.environ
@@ -46,7 +57,15 @@ def without_record(job: str) -> Connection | None:
         if job in (own, connection.settings.name):
             return connection
         connection.close()
-    return _by_socket(job, sockets_here(job), None)
+    # A sister would hold our greeting for as long as it waits for a mother superior.
+    deadline = monotonic() + SUCCESSION_PATIENCE
+    while True:
+        try:
+            return _by_socket(job, sockets_here(job), None, is_kept=True)
+        except (Unanswered, HungUp):
+            if monotonic() > deadline:
+                raise Abandoned(job) from None
+        sleep(REDIAL_PAUSE)
 
 
 def _by_own_socket(job: str, timeout: float | None) -> Connection | None:

@@ -12,6 +12,7 @@ from tm._errors import TMError
 from tm._launch import checks
 from tm._output import summary
 from tm._records import Header, open_registry
+from tm._records.header import loss
 from tm._warnings import warn
 from tm._wire.calls import (
     AllParts,
@@ -21,6 +22,7 @@ from tm._wire.calls import (
     ResumeJob,
     SignalTasks,
 )
+from tm._wire.status import EXIT_FAILURE
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,12 +48,16 @@ def processes(
 
 
 def wait(job: str, timeout: float | None) -> Header | None:
-    """The header of the ended job, or None if it has not ended in time."""
+    """The header of the ended job, or None if it has not ended in time. A job whose record
+    lacks something does not count as a success."""
     timeout = checks.seconds("the timeout", timeout)
     with open_registry() as registry:
         header = records.find(registry, job)
         if not header.get("unrecorded"):
-            return registry.wait(header["id"], timeout)
+            ended = registry.wait(header["id"], timeout)
+            if ended and loss(ended):
+                ended["exit_status"] = ended["exit_status"] or EXIT_FAILURE
+            return ended
     with connected(header["id"]) as connection:
         pending = connection.call(AwaitEnd())
         if not connection.wait(pending, timeout):

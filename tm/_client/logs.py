@@ -9,7 +9,7 @@ from tm._client import contact
 from tm._errors import TMError
 from tm._output.results import TaskResult
 from tm._records import Header, Registry
-from tm._records.header import DamagedRecord, decode_json
+from tm._records.header import DamagedRecord, decode_json, delay, loss
 from tm._wire.calls import LogPart, ReadLog
 
 # task, rank, host, stream, data
@@ -26,6 +26,13 @@ def logged_result(job: str, rank: int, host: str, entry: bytes) -> TaskResult:
         }:
             return TaskResult(rank, host, slot, code, error)
     raise DamagedRecord(job, "a task's end in its log is malformed")
+
+
+def why_partial(header: Header) -> str | None:
+    """Why the log may have less than the tasks have printed."""
+    is_lost = header["state"] == "lost" and not header.get("attached")
+    ended_early = "the job was lost, so its last output may be missing" if is_lost else None
+    return loss(header) or delay(header) or ended_early
 
 
 def read(registry: Registry, header: Header, follow: bool) -> Iterator[LogEntry]:

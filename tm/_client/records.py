@@ -11,7 +11,7 @@ from tm._errors import TMError
 from tm._files.hostlist import fold
 from tm._launch import strings
 from tm._records import ENDED_STATES, Header, Registry, new_header, open_registry
-from tm._records.header import DamagedRecord
+from tm._records.header import DamagedRecord, delay
 from tm._records.rows import stored_row
 from tm._wire.calls import CatchUp, GetStatus, JobStatus, Text
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 JOB_KEYS = ("id", "name", "cluster", "state", "hostlist", "exit_status", "started", "ended")
 MORE_JOB_KEYS = ("reason", "command")
+# Only a job whose record lacks something has these.
+LOSS_KEYS = ("log_lost", "incomplete")
 # A record's rows hold these, in this order.
 TASK_KEYS = ("id", "rank", "host", "slot", "pid", "state", "returncode")
 # How long `tm list JOB` waits for mother superior before it makes do with the record.
@@ -28,7 +30,9 @@ LIVE_PATIENCE = 5.0
 
 
 def public(header: Header) -> dict[str, Any]:
-    return {key: header.get(key) for key in JOB_KEYS + MORE_JOB_KEYS}
+    job = {key: header.get(key) for key in JOB_KEYS + MORE_JOB_KEYS}
+    job["reason"] = job["reason"] or delay(header)
+    return job | {key: header[key] for key in LOSS_KEYS if header.get(key)}
 
 
 def detailed(header: Header, state: str, hosts: object, tasks: object) -> dict[str, Any]:

@@ -33,7 +33,11 @@ def sisters_here(job: str) -> list[str]:
 
 def mothers_pid(job: str) -> int | None:
     """If she runs on this machine. The kernel tells, however silent she is."""
-    if (fd := open_socket(_runtime.mothers_socket(job))) is None:
+    return listeners_pid(_runtime.mothers_socket(job))
+
+
+def listeners_pid(path: str) -> int | None:
+    if (fd := open_socket(path)) is None:
         return None
     connection = _socket.socket(fileno=fd)
     pid, _ = _peer(connection)

@@ -67,6 +67,12 @@ class AttemptFailed(Fact, tag=217):
     failure: FailedAttempt
 
 
+class TaskKilled(Fact, tag=229):
+    """With `tm kill`, so that an exit with 0 does not mean that its work is done."""
+
+    task: int
+
+
 class EndReached(Fact, tag=215):
     """What the header is to say. The sisters are dismissed next."""
 

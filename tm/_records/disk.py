@@ -6,6 +6,7 @@ disk, on close.
 
 from __future__ import annotations
 
+import errno
 import os
 from contextlib import suppress
 
@@ -25,6 +26,10 @@ CANCEL = "cancel"
 CHECKPOINTS = "checkpoints"
 TERM = "term"
 UNSENT = "unsent"
+ORDER = "order"
+
+# With these, a sync reports a write that had seemed to succeed.
+_LATE_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 
 def make_folder(path: str) -> None:
@@ -40,6 +45,14 @@ def remove_folder(path: str) -> None:
     import shutil
 
     shutil.rmtree(path, ignore_errors=True)
+
+
+def remove_secrets(folder: str) -> None:
+    """The job's key, and the files that can hold the user's environment."""
+    # The checkpoints go last, since readers take them as the sign that there is work left here.
+    for name in (KEY, ORDER, CHECKPOINTS):
+        with suppress(OSError):
+            os.unlink(os.path.join(folder, name))
 
 
 def open_private(path: str, flags: int) -> int:
@@ -81,11 +94,16 @@ def reserve(path: str, size: int) -> None:
         file.write(b" " * (size - file.tell()))
 
 
-def replace_from_reserve(path: str, data: bytes, reserved: str) -> None:
-    """Like `replace`, but needs no free space: it uses up a file made by `reserve`."""
-    with open(reserved, "r+b") as file:
+def overwrite(path: str, data: bytes) -> None:
+    """In place, which needs no free space as long as `data` fits the file's blocks."""
+    with open(path, "r+b") as file:
         file.write(data)
         file.truncate()
+
+
+def replace_from_reserve(path: str, data: bytes, reserved: str) -> None:
+    """Like `replace`, but needs no free space: it uses up a file made by `reserve`."""
+    overwrite(reserved, data)
     os.replace(reserved, path)
 
 
@@ -93,46 +111,54 @@ class EntryFile:
     """A file that grows by whole entries. `whole` measures how much of some bytes those are."""
 
     def __init__(self, path: str, size: int, whole: Callable[[bytes], int]) -> None:
+        self.size = size
+        # Why the last `append` fell short.
+        self.error = ""
+        # Whether entries that had been stored are gone: someone has emptied or deleted the file,
+        # as people do to make room, or the disk has lost them.
+        self.has_gap = False
         self._path = path
-        self._size = size
         self._whole = whole
-        self._torn = True
-        self._cut_tail()
-
-    @property
-    def size(self) -> int:
-        return self._size
+        self._is_synced = False
 
     def sync(self) -> None:
-        with suppress(OSError), open(self._path, "rb", buffering=0) as file:
-            os.fdatasync(file.fileno())
+        if not self._is_synced:
+            self._is_synced = True
+            try:
+                with open(self._path, "rb", buffering=0) as file:
+                    os.fdatasync(file.fileno())
+            except OSError as error:
+                self.has_gap |= error.errno in _LATE_FAILURES
 
     def append(self, entries: bytes) -> int:
         """Stores as many entries as fit, and returns their length."""
-        if not self._cut_tail():
+        try:
+            with open(self._path, "r+b", buffering=0, opener=open_private) as file:
+                self._check_size(file.fileno())
+                stored = self._write(file.fileno(), entries)
+        except OSError as error:
+            self.error = str(error.strerror)
             return 0
-        stored = self._write(entries)
-        if stored < len(entries):
-            # The whole ones stay, since a follower may have read them already.
-            stored = self._whole(entries[:stored])
-            self._torn = True
-        self._size += stored
-        self._cut_tail()
+        self.size += stored
+        self._is_synced &= not stored
         return stored
 
-    def _write(self, data: bytes) -> int:
+    def _check_size(self, descriptor: int) -> None:
+        found = os.fstat(descriptor).st_size
+        if found < self.size:
+            self.size, self.has_gap = self._whole(read(self._path)), True
+        if found > self.size:
+            os.ftruncate(descriptor, self.size)
+
+    def _write(self, descriptor: int, entries: bytes) -> int:
         written = 0
         try:
-            with open(self._path, "r+b", buffering=0) as file, suppress(OSError):
-                while written < len(data):
-                    written += os.pwrite(file.fileno(), data[written:], self._size + written)
-        except OSError:
-            return 0
-        return written
-
-    def _cut_tail(self) -> bool:
-        if self._torn:
+            while written < len(entries):
+                written += os.pwrite(descriptor, entries[written:], self.size + written)
+        except OSError as error:
+            self.error = str(error.strerror)
+            # The whole ones stay, since a follower may have read them already.
+            written = self._whole(entries[:written])
             with suppress(OSError):
-                os.truncate(self._path, self._size)
-                self._torn = False
-        return not self._torn
+                os.ftruncate(descriptor, self.size + written)
+        return written

@@ -57,9 +57,27 @@ def has_ended(header: Header) -> bool:
     return header["state"] in ENDED_STATES
 
 
+def loss(header: Header) -> str | None:
+    """What the record lacks for good."""
+    said = []
+    if size := header.get("log_lost"):
+        said.append(f"{size} bytes of the log could not be stored")
+    if header.get("incomplete"):
+        said.append("the record is incomplete, and may lack output, exit codes or hosts")
+    return "; ".join(said) or None
+
+
+def delay(header: Header) -> str | None:
+    """Why the record is behind a job that has not ended."""
+    if has_ended(header) or not (error := header.get("unstored")):
+        return None
+    return f"the record cannot be written ({error}); the job waits for room in TM_HOME"
+
+
 def as_lost(header: Header, last_seen: float) -> Header:
     return {
         **header,
+        **({"incomplete": True} if header.get("unstored") else {}),
         "state": "lost",
         "exit_status": LOST_EXIT_STATUS,
         "ended": max(last_seen, header["started"]),

@@ -3,15 +3,20 @@
 The lease file names the process that last opened the record for writing. A reader that shares
 its process table simply looks. Any other goes by the file's modification time, which the writer
 keeps fresh. Touching a file needs no free space, and on NFS takes the server's time.
+
+While the disk is full, a second line has the header's most important changes. The file's one block
+has room for that line, and for the next writer's name.
 """
 
 from __future__ import annotations
 
+import json
 import os
 import time
 from contextlib import suppress
 
 from tm._records import disk
+from tm._records.header import Header, encode_json
 
 LEASE_SECONDS = 60.0
 RENEW_SECONDS = 5.0
@@ -30,12 +35,18 @@ class Lease:
     def take(cls, folder: str) -> Lease:
         pid = os.getpid()
         holder = f"{_process_table()} {pid} {_start_time(pid)} {os.urandom(8).hex()}\n".encode()
-        disk.replace(os.path.join(folder, disk.LEASE), holder)
+        path = os.path.join(folder, disk.LEASE)
+        try:
+            disk.replace(path, holder)
+        except OSError:
+            if not os.path.exists(path):
+                raise
+            disk.overwrite(path, holder)
         return cls(folder, holder)
 
     def is_ours(self) -> bool:
         try:
-            return disk.read(self._path) == self.holder
+            return disk.read(self._path).startswith(self.holder)
         except OSError as error:
             # Trouble with the disk is no evidence of a successor.
             return not isinstance(error, FileNotFoundError)
@@ -50,10 +61,17 @@ class Lease:
                 os.utime(self._path)
                 self._renewed = time.monotonic()
 
+    def set_amendments(self, fields: Header) -> None:
+        with suppress(OSError), open(self._path, "r+b") as file:
+            if file.readline() == self.holder:
+                file.seek(len(self.holder))
+                file.write(encode_json(fields) if fields else b"")
+                file.truncate()
+
     def release(self) -> None:
         """From now on the lease runs out, even if this process lives on."""
         with suppress(OSError), open(self._path, "r+b") as file:
-            if file.read() == self.holder:
+            if file.read().startswith(self.holder):
                 file.write(f"{_RELEASED}\n".encode())
 
 
@@ -90,6 +108,17 @@ def abandoned_at(folder: str, clock: DiskClock) -> float | None:
             if _RELEASED not in rest:
                 return None  # However old the lease: it may be stopped, or the machine slept.
     return renewed if clock.now() - renewed > LEASE_SECONDS else None
+
+
+def amendments(folder: str) -> Header:
+    """The fields that the writer could not put in the header."""
+    with suppress(OSError, ValueError), open(os.path.join(folder, disk.LEASE), "rb") as file:
+        file.readline()
+        line = file.readline()
+        # As in a header, a contact can hold a command that we would run.
+        if line.startswith(b"{") and os.fstat(file.fileno()).st_uid in (os.geteuid(), 0):
+            return dict(json.loads(line))
+    return {}
 
 
 def _process_table() -> str:

@@ -14,17 +14,19 @@ from tm._records.header import (
     Header,
     as_lost,
     decode_header,
+    delay,
     encode_json,
     has_ended,
     is_job_id,
 )
-from tm._records.lease import RENEW_SECONDS, DiskClock, Lease, abandoned_at
+from tm._records.lease import RENEW_SECONDS, DiskClock, Lease, abandoned_at, amendments
 from tm._records.locked import LockedLine
 from tm._records.logfile import Entry, LogReader, intact_size
 from tm._records.shared import SharedJob
 from tm._records.succession import Remains, summon
 from tm._records.tables import Host, Task, decode_hosts, decode_tasks, whole_lines
 from tm._records.writer import HEADER_HEADROOM, Writer
+from tm._warnings import warn
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,6 +50,7 @@ class Registry:
         self._jobs = os.path.join(home, "jobs")
         self._clock = DiskClock(home)
         self._next_summons: dict[str, float] = {}
+        self._delays_mentioned: set[str] = set()
 
     def __enter__(self) -> Registry:
         return self
@@ -81,7 +84,7 @@ class Registry:
         finally:
             if os.path.exists(draft):
                 disk.remove_folder(draft)
-        return Writer(folder, dict(header), Lease(folder, lease.holder))
+        return Writer(folder, dict(header), key, Lease(folder, lease.holder))
 
     def host_timeout(self, id: str) -> float:
         return float(self._stored_header(id)["host_timeout"])
@@ -94,32 +97,41 @@ class Registry:
         is too late once the job reads as lost, since that reader may have said so."""
         folder = self.folder(id)
         if has_ended(self._stored_header(id)):
+            disk.remove_secrets(folder)  # The last writer may have died just before that.
             return None  # Locking would make the file that its end has removed.
         with self._accessing(id, "write"), LockedLine(os.path.join(folder, disk.TERM)) as last_term:
             if has_ended(self._stored_header(id)) or abandoned_at(folder, self._clock) is None:
                 return None
             if is_summoned and has_ended(self._local_header(id)):
                 return None
+            amended = amendments(folder)
             term = int(last_term.read() or 0) + step
             last_term.write(str(term))
             last_term.sync()  # Sisters would take a term that is used twice for a repeat.
             # First the lease, so that the last writer cannot add to what we then read.
             lease = Lease.take(folder)
         with self._accessing(id, "write"):
-            remains = Remains(folder)
+            for path in (os.path.join(folder, name) for name in (disk.LOG, disk.TASKS)):
+                if not os.path.exists(path):
+                    disk.write(path, b"")
+                    amended["incomplete"] = True
+            remains = Remains(folder, was_behind=bool(amended.pop("unstored", None)))
+            key = self.key(id) if remains.checkpoints else b""
             tasks_size = whole_lines(disk.read(os.path.join(folder, disk.TASKS)))
-        writer = Writer(folder, self._stored_header(id), lease, tasks_size, remains.log_size)
-        writer.open_checkpoints(remains.checkpoints_size)
+        sizes = (tasks_size, remains.log_size, remains.checkpoints_size)
+        writer = Writer(folder, self._stored_header(id), key, lease, *sizes)
+        if amended:
+            writer.update(**amended)
         return writer, term, remains
 
     def reopen(self, id: str) -> Writer:
         """Takes the record from its present writer, who has handed the job over."""
-        self._stored_header(id)  # Leave alone a record that we cannot read.
+        key = self.key(id)  # Leave alone a record that we cannot read.
         with self._accessing(id, "write") as folder:
             lease = Lease.take(folder)
             tasks_size = whole_lines(disk.read(os.path.join(folder, disk.TASKS)))
             log_size = intact_size(os.path.join(folder, disk.LOG))
-        return Writer(folder, self._stored_header(id), lease, tasks_size, log_size)
+        return Writer(folder, self._stored_header(id), key, lease, tasks_size, log_size)
 
     def find(self, job: str) -> Header:
         return self._revived(self._find(job))
@@ -149,7 +161,12 @@ class Registry:
         return decode_tasks(id, self._read(id, disk.TASKS))
 
     def key(self, id: str) -> bytes:
-        return self._read(id, disk.KEY)
+        try:
+            return self._read(id, disk.KEY)
+        except DamagedRecord:
+            if has_ended(header := self._local_header(id)):
+                raise TMError(f"job {id} has ended ({header['state']})", TM_ENOTFOUND) from None
+            raise
 
     def log(self, id: str, follow: bool = False) -> Iterator[Entry]:
         self._stored_header(id)  # Fail now, and not at the first entry.
@@ -160,6 +177,7 @@ class Registry:
     ) -> Header | None:
         began = time.monotonic()
         while not until(header := self._revived(self._header(id))):
+            self._mention_delay(header)
             waited = time.monotonic() - began
             if timeout is not None and waited >= timeout:
                 return None
@@ -207,6 +225,8 @@ class Registry:
             disk.HOSTS: b"",
             disk.TASKS: b"",
             disk.LOG: b"",
+            # Made now, so that a takeover needs no free space.
+            **({disk.TERM: b"0\n"} if header.get("orphan_timeout") else {}),
         }
 
     def _hidden_folder(self) -> str:
@@ -243,16 +263,21 @@ class Registry:
 
     def _local_header(self, id: str) -> Header:
         """As stored, unless its writer is gone: then lost, or `orphaned` if it can be revived."""
-        header = self._stored_header(id)
+        header, folder = self._stored_header(id), self.folder(id)
+        checkpoints = os.path.join(folder, disk.CHECKPOINTS)
         if has_ended(header):
+            if header.get("orphan_timeout") and os.path.exists(checkpoints):
+                disk.remove_secrets(folder)
             return header
-        with self._accessing(id) as folder:
+        with self._accessing(id):
             if abandoned_at(folder, self._clock) is None:
-                return header
+                return header | amendments(folder)
             # The writer may have handed over, or finished, between the reads. So look again.
             last_seen = abandoned_at(folder, self._clock)
-        header = self._stored_header(id)
-        if last_seen is None or has_ended(header):
+        if has_ended(header := self._stored_header(id)):
+            return header
+        header |= amendments(folder)
+        if last_seen is None:
             return header
         patience = header.get("orphan_timeout")
         # The writer may have lived on until its next renewal was due.
@@ -260,9 +285,12 @@ class Registry:
         if (
             patience
             and absence < patience + header.get("host_timeout", 0)
-            and os.path.exists(os.path.join(folder, disk.CHECKPOINTS))
+            and os.path.exists(checkpoints)
         ):
             return header | {"orphaned": True}
+        # A scheduler may yet start a job that is in its queue.
+        if not (header.get("handle") and os.path.exists(os.path.join(folder, disk.ORDER))):
+            disk.remove_secrets(folder)
         return as_lost(header, last_seen)
 
     def _revived(self, header: Header) -> Header:
@@ -273,6 +301,12 @@ class Registry:
             summon(self.home, id)
         return header
 
+    def _mention_delay(self, header: Header) -> None:
+        """For those who wait, and would not know what for."""
+        if (why := delay(header)) and header["id"] not in self._delays_mentioned:
+            self._delays_mentioned.add(header["id"])
+            warn(f"job {header['id']}: {why}")
+
     def _header(self, id: str) -> Header:
         """The job with this id, wherever this kind of registry keeps jobs."""
         return self._local_header(id)
@@ -282,7 +316,10 @@ class Registry:
             reader = LogReader(os.path.join(folder, disk.LOG))
             last_news = time.monotonic()
             while True:
-                is_last_pass = not follow or has_ended(self._revived(self._local_header(id)))
+                is_last_pass = not follow
+                if follow:
+                    self._mention_delay(header := self._revived(self._local_header(id)))
+                    is_last_pass = has_ended(header)
                 offset = reader.offset
                 yield from reader.new_entries()
                 if reader.damaged:

@@ -44,7 +44,9 @@ def whole_entries(data: bytes) -> int:
 class Remains:
     """What a writer that has gone left in the job's folder."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, was_behind: bool) -> None:
+        # Whether the writer had news that did not fit the disk.
+        self.was_behind = was_behind
         path, log_path = os.path.join(folder, disk.CHECKPOINTS), os.path.join(folder, disk.LOG)
         found = list(entries(disk.read(path))) if os.path.exists(path) else []
         # A crash may have cut the log short of what the latest checkpoints say.

@@ -12,6 +12,7 @@ from tm._client import listing, records
 from tm._files.hostlist import fold
 from tm._output import attempts, summary
 from tm._printable import printable
+from tm._records.header import loss
 
 EXAMPLES = """\
 tm list
@@ -51,6 +52,10 @@ def run(args: Namespace) -> int:
         _show_jobs(jobs)
     if older and not args.json:
         say(f"--all shows {len(older)} older jobs")
+    for job in jobs:
+        # A job that runs has a reason only while it waits for its record.
+        if remark := loss(job) or (job["state"] in ("running", "suspended") and job["reason"]):
+            say(f"job {job['id']}: {printable(remark)}")
     for problem in problems:
         say(problem)
     return 0
@@ -92,6 +97,7 @@ def _show_job(job: dict[str, Any], unfolded: bool) -> None:
         "name": job["name"],
         "state": job["state"] + status,
         "reason": job["reason"],
+        "missing": loss(job),
         "cluster": job["cluster"],
         "started": time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job["started"])),
         "time": _time(job),
@@ -99,7 +105,7 @@ def _show_job(job: dict[str, Any], unfolded: bool) -> None:
     }
     for name, value in facts.items():
         if value:
-            room = None if unfolded or name == "reason" else tables.readable_width()
+            room = None if unfolded or name in ("reason", "missing") else tables.readable_width()
             print(tables.cut(f"{name:8} {printable(str(value))}", room))
     for line in attempts.describe(job.get("failed_attempts", ())):
         print(line)

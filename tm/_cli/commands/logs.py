@@ -15,8 +15,10 @@ from tm._output import attempts, summary
 from tm._output.results import TaskResult
 from tm._output.spool import Output, Spool
 from tm._records import Header, open_registry
+from tm._records.header import loss
 from tm._warnings import warn
 from tm._wire.launch import STDERR, STDOUT, TASK_END
+from tm._wire.status import EXIT_FAILURE
 
 EXAMPLES = """\
 tm logs train -f -l
@@ -69,11 +71,11 @@ def run(args: Namespace) -> int:
         say(line)
     if lines := attempts.describe(header.get("failed_attempts", ())):
         say("\n".join(lines))
-    if lost := header.get("log_lost"):
-        say(f"warning: {lost} bytes of this log could not be stored")
+    if why := logs.why_partial(header):
+        say(f"warning: {why}")
     if is_empty and header.get("attached"):
         say(f"job {job} kept no log: its output went to the process that owned it")
-    return 0
+    return EXIT_FAILURE if loss(header) else 0
 
 
 def _view(header: Header, label: bool) -> dict[str, Any]:

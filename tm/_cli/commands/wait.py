@@ -6,6 +6,7 @@ from tm._cli import options
 from tm._cli.process import say
 from tm._client import lifecycle
 from tm._output import attempts
+from tm._records.header import loss
 from tm._wire.status import EXIT_TIMEOUT
 
 EXAMPLES = """\
@@ -26,6 +27,8 @@ def run(args: Namespace) -> int:
     if header["exit_status"] or header["reason"]:
         reason = header["reason"] or f"exit status {header['exit_status']}"
         say(f"job {header['id']} {header['state']}: {reason}")
+    if (missing := loss(header)) and missing not in (header["reason"] or ""):
+        say(f"job {header['id']}: {missing}")
     if lines := attempts.describe(header.get("failed_attempts", ())):
         say("\n".join(lines))
     return int(header["exit_status"])

@@ -9,7 +9,7 @@ from tm._errors import TM_ESYSTEM, TMError
 from tm._limits import MAX_TASKS_PER_LAUNCH
 from tm._mother.calls.base import Calls, Handlers
 from tm._mother.clients import Caller
-from tm._mother.facts import SuspensionSet
+from tm._mother.facts import SuspensionSet, TaskKilled
 from tm._mother.job import Job, leftovers_in
 from tm._mother.tree.origin import Gather
 from tm._wire import calls
@@ -86,6 +86,7 @@ class LifeCalls(Calls):
             grace = launch.grace if launch else DEFAULT_GRACE
         if task in job.tasks.owners:
             job.tasks.killed.add(task)
+            job.remember(TaskKilled(task))
         caller.tell(KillIn(grace))
         job.origin.scatter(
             Terminate(grace),

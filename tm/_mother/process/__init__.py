@@ -9,6 +9,7 @@ How she comes to a job:
     course       sets the cluster going, runs `life`, and records the end
     queueing     outside an allocation, queues another mother superior instead
     keeper       her parent, which replaces her if a kept job loses her
+    memo         what she leaves with her keeper, in case the record is deleted
     deputy       stands in for her on the first host
     stderr       where her failures are printed
 

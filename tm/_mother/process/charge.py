@@ -12,6 +12,7 @@ from tm._wire.creation import JobOrder
 
 if TYPE_CHECKING:
     from tm._mother.process.inheritance import Inheritance
+    from tm._mother.process.memo import Memo
 
 
 class Charge:
@@ -24,15 +25,17 @@ class Charge:
         creator: Creator,
         inbox: Inbox,
         is_batch_script: bool,
+        memo: Memo | None,
         inheritance: Inheritance | None = None,
     ) -> None:
-        """Only a successor has an `inheritance`."""
+        """Only a kept job has a `memo`, and only a successor an `inheritance`."""
         self.order = order
         self.key = key
         self.registry = registry
         self.inbox = inbox
         # Whether Slurm or PBS runs her, as the script of a job that was queued.
         self.is_batch_script = is_batch_script
+        self.memo = memo
         self.inheritance = inheritance
         self.progress = Progress(writer, creator, inbox)
         self.progress.is_running = inheritance is not None

@@ -17,6 +17,7 @@ from tm._mother.process.driver import Driver
 from tm._mother.process.ending import Ending
 from tm._mother.process.growing import Growing
 from tm._mother.process.links import Links
+from tm._mother.process.recorder import Recorder
 from tm._mother.process.submission import what_failed
 from tm._output import summary
 from tm._wire.calls import JobEnd
@@ -28,7 +29,7 @@ MOST_STUCK_NAMED = 10
 
 
 class Closing:
-    def __init__(self, charge: Charge, driver: Driver, links: Links) -> None:
+    def __init__(self, charge: Charge, driver: Driver, links: Links, recorder: Recorder) -> None:
         # Set once the tasks have ended, or it is clear that there will be no job.
         self.is_over = trio.Event()
         self._charge = charge
@@ -36,6 +37,7 @@ class Closing:
         self._driver = driver
         self._cluster = driver.cluster
         self._links = links
+        self._recorder = recorder
         # Both are None until the cluster has named the hosts.
         self._job: Job | None = None
         self._growing: Growing | None = None
@@ -55,6 +57,7 @@ class Closing:
             self._end(ending.state, ending.exit_status, ending.reason, 0)
 
     def on_unwanted(self, reason: str | None) -> None:
+        self._recorder.hurry()
         self._end("killed", EXIT_KILLED, reason, ABANDONED_GRACE)
 
     def on_scheduler_ended(self, ended: Ended) -> None:
@@ -72,6 +75,7 @@ class Closing:
             return
         if number in keeper.SHUTDOWN_SIGNALS and self._outlives_this_machine():
             keeper.step_down()
+        self._recorder.hurry()
 
         def end() -> None:
             if not (self._job and self._job.ending):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import os
 import sys
-import time
 
 from tm import _clusters
 from tm._clusters.base import BatchCluster, Cancelled, Cluster
@@ -15,6 +14,8 @@ from tm._mother.facts import ClusterKept
 from tm._mother.process.charge import Charge
 from tm._mother.process.driver import Driver
 from tm._mother.process.ending import Ending
+from tm._mother.process.stderr import complain
+from tm._records.header import loss
 
 # How long a thread that writes the record may keep a launch waiting for the interpreter.
 SWITCH_INTERVAL = 0.0005
@@ -42,12 +43,13 @@ def see_through(charge: Charge) -> None:
     except (Exception, Cancelled) as error:
         ending = Ending.of_failure(error)
         if where.orphan_timeout and progress.is_running:
-            print(f"tm: mother superior failed: {error}", file=sys.stderr, flush=True)
+            complain(f"mother superior failed: {error}")
             os._exit(1)  # The job goes on with her successor.
     state, status, reason, code = ending
     with progress.writing:
-        progress.writer.update(ended=time.time(), state=state, exit_status=status, reason=reason)
-        progress.writer.close()
+        progress.writer.end(state, status, reason)
+    if progress.creator.is_owner and (missing := loss(progress.writer.header)):
+        complain(f"warning: job {order.id}: {missing}")
     if not progress.is_running:
         killed = f"job {order.id} was killed before it started"
         raise TMError(killed if state == "killed" else reason or state, code)

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import TypeVar
 
 from tm._mother.facts import Fact
 from tm._mother.takeover.history import History
-from tm._records.succession import Remains
 from tm._wire.schema import unpack
 
 F = TypeVar("F", bound=Fact)
 
 
 class Inheritance:
-    def __init__(self, term: int, remains: Remains) -> None:
+    def __init__(
+        self,
+        term: int,
+        checkpoints: list[bytes],
+        logged_since: Iterable[tuple[int, int]] = (),
+        was_behind: bool = False,
+    ) -> None:
+        """`Remains` explains the last two."""
         self.term = term
-        self.checkpoints = remains.checkpoints
-        self.history = History(map(unpack, remains.checkpoints))
-        self.history.repeats.update(remains.logged_since)
+        self.checkpoints = checkpoints
+        self.was_behind = was_behind
+        self.history = History(map(unpack, checkpoints))
+        self.history.repeats.update(logged_since)
 
     def latest(self, kind: type[F]) -> F:
         return next(fact for fact in reversed(self.history.facts) if isinstance(fact, kind))

@@ -13,6 +13,7 @@ from __future__ import annotations
 import os
 import socket
 import time
+from collections.abc import Callable
 from functools import partial
 
 import trio
@@ -34,15 +35,25 @@ from tm._mother.process.growing import Growing
 from tm._mother.process.inheritance import Inheritance
 from tm._mother.process.links import Links
 from tm._mother.process.log import LogService
+from tm._mother.process.memo import Outline
 from tm._mother.process.patience import Patience
 from tm._mother.process.recorder import Recorder
 from tm._mother.process.submission import Submission
 from tm._mother.takeover.checkpointer import Checkpointer
+from tm._mother.takeover.saved import Roster, without_tasks
 from tm._native.core import Core
-from tm._wire.calls import Counters, GetCounters, ReadLog
+from tm._wire.calls import Counters, EndJob, GetCounters, ReadLog
 from tm._wire.schema import pack
 from tm._wire.takeover import Forgot
 from tm._wire.timing import Timing
+
+
+def _both(handler: Callable[..., object], action: Callable[[], None]) -> Callable[..., None]:
+    def both(*arguments: object) -> None:
+        handler(*arguments)
+        action()
+
+    return both
 
 
 class Life:
@@ -54,11 +65,11 @@ class Life:
         self._driver = driver
         self._cluster = driver.cluster
         self._links = Links(core)
-        self._closing = Closing(charge, driver, self._links)
         progress = charge.progress
         self._recorder = Recorder(
             progress.writer, progress.writing, progress.creator.is_owner, self._links.settle
         )
+        self._closing = Closing(charge, driver, self._links, self._recorder)
         self._recorder.on_cancel = self._closing.on_unwanted
         # These come with the job. Only a kept one has a checkpointer.
         self._job: Job | None = None
@@ -66,6 +77,7 @@ class Life:
         self._growing: Growing | None = None
         self._checkpointer: Checkpointer | None = None
         self._submission: Submission | None = None
+        self._cluster_kept = charge.inheritance.latest(ClusterKept) if charge.inheritance else None
         self._has_all_enrolled = self._is_start_put_off = False
         self._is_cluster_stopped = trio.Event()
 
@@ -109,6 +121,7 @@ class Life:
         job, recovery = assembly.job, assembly.recovery
         self._serve(assembly)
         assert self._checkpointer and self._growing and recovery
+        self._write_memo(job, history.roster)
         inheritance.free_checkpoints()
         self._checkpointer.submitted = recovery.submitted
         self._has_all_enrolled = True
@@ -118,7 +131,14 @@ class Life:
             self._recorder.are_hosts_final = True
             self._closing.fail(Ending(end.state, end.exit_status, end.reason))
         recovery.on_settled.append(self._growing.resume)
-        recovery.on_settled.append(lambda: self._recorder.update(state=job.state))
+
+        def on_settled() -> None:
+            self._recorder.update(state=job.state)
+            # The host had the only copy of what had not fitted the disk.
+            if inheritance.was_behind and recovery.has_lost_a_host():
+                self._recorder.update(incomplete=True)
+
+        recovery.on_settled.append(on_settled)
         links.settle()
 
     def _serve(self, assembly: Assembly) -> None:
@@ -128,6 +148,7 @@ class Life:
         log = LogService(charge.registry, charge.order.id, self._nursery, links.settle)
         handlers[ReadLog] = log.handle
         handlers[GetCounters] = lambda caller, *_: caller.succeed(Counters(*self._core.counters()))
+        handlers[EndJob] = _both(handlers[EndJob], self._recorder.hurry)
         self._growing = Growing(job, self._driver, charge.inbox, links.dialler, self._recorder)
         self._growing.on_change = partial(self._note_cluster, job)
         handlers |= self._growing.handlers
@@ -150,14 +171,27 @@ class Life:
         repeats = inheritance.history.repeats if inheritance else None
         self._checkpointer = Checkpointer(job, self._recorder, time.time, repeats)
         job.membership.on_superseded = self._recorder.on_superseded = keeper.step_down
-        job.origin.on_push[Forgot] = lambda *_: self._recorder.update(incomplete=True)
+        note_gap = partial(self._recorder.update, incomplete=True)
+        job.origin.on_push[Forgot] = _both(job.origin.on_push[Forgot], note_gap)
+        self._checkpointer.on_roster = partial(self._write_memo, job)
         if job.host_settings.deputy:
             earlier = inheritance.checkpoints if inheritance else []
             self._checkpointer.brief_deputy(b"".join([pack(self._charge.key), *earlier]))
 
     def _note_cluster(self, job: Job) -> None:
         if job.is_kept:
-            job.note_fact(ClusterKept(self._cluster.remembered()))
+            self._cluster_kept = ClusterKept(self._cluster.remembered())
+            job.note_fact(self._cluster_kept)
+
+    def _order_kept(self) -> OrderKept:
+        return OrderKept(self._charge.order.replace(launch=None), self._charge.is_batch_script)
+
+    def _write_memo(self, job: Job, roster: Roster) -> None:
+        charge = self._charge
+        assert charge.memo and self._cluster_kept
+        checkpoint = without_tasks(roster, [pack(self._order_kept()), pack(self._cluster_kept)])
+        header = dict(charge.progress.writer.header)
+        charge.memo.write(Outline(job.origin.term, charge.key, header, pack(checkpoint)))
 
     # The start. A host's number may since have passed to a growth, whose own cluster speaks for it.
 
@@ -182,8 +216,7 @@ class Life:
         if job.is_kept and not self._has_all_enrolled:
             self._is_start_put_off = True
             return
-        charge = self._charge
-        job.note_fact(OrderKept(charge.order.replace(launch=None), charge.is_batch_script))
+        job.note_fact(self._order_kept())
         self._note_cluster(job)
         if self._submission:
             self._submission.start(partial(self._on_submitted, job))
@@ -241,12 +274,15 @@ class Life:
             job.journal.note_hosts()
             job.journal.write_changes()
             if self._checkpointer:
+                if not self._charge.progress.is_running:
+                    self._recorder.hurry()  # Its creator is waiting.
                 # The hosts may not go while they hold the only copy of the last output and exits.
                 await self._recorder.drain()
             job.membership.say_goodbye()
             self._links.cancel_timers()
             self._links.on_idle = lambda: None
             self._links.flush()
+        self._recorder.hurry()
         self._links.dialler.close()
         await self._links.drain()
         self._driver.finish()

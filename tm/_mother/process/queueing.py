@@ -20,11 +20,12 @@ from tm._errors import TMError
 from tm._mother.process.driver import Progress
 from tm._mother.process.owner import owners_lines
 from tm._records import ENDED_STATES, Header, Registry
+from tm._records.disk import ORDER
 from tm._wire.creation import JobOrder
 from tm._wire.launch import TASK_END
 from tm._wire.schema import pack, unpack
 
-ORDER_FILE, BATCH_OUTPUT = "order", "batch-output"
+BATCH_OUTPUT = "batch-output"
 # These find the registry, and a scheduler need not pass them on.
 REGISTRY_VARIABLES = ("TM_REGISTRY", "XDG_CONFIG_HOME")
 FIRST_PAUSE, LONGEST_PAUSE = 0.2, 5.0
@@ -32,7 +33,7 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.2, 5.0
 
 def collect_order(folder: str) -> JobOrder:
     """For the mother superior who was queued, once the scheduler has started her."""
-    path = os.path.join(folder, ORDER_FILE)
+    path = os.path.join(folder, ORDER)
     with open(path, "rb") as file:
         order, environment = unpack(file.read())
     # It holds the user's environment, and its absence tells the one who queued her that she runs.
@@ -45,7 +46,7 @@ def queue(order: JobOrder, cluster: BatchCluster, registry: Registry, progress: 
     """Returns once the record is another's, and no owner needs us."""
     job = order.id
     folder = registry.folder(job)
-    path = os.path.join(folder, ORDER_FILE)
+    path = os.path.join(folder, ORDER)
     environment = {name: os.environ[name] for name in REGISTRY_VARIABLES if name in os.environ}
     environment["TM_HOME"] = registry.home
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
@@ -68,11 +69,11 @@ def queue(order: JobOrder, cluster: BatchCluster, registry: Registry, progress: 
 def _await_handover(cluster: BatchCluster, handle: str, folder: str, progress: Progress) -> None:
     """Looks at the folder often, and at the scheduler ever more rarely."""
     pause, next_look = FIRST_PAUSE, 0.0
-    while ORDER_FILE in os.listdir(folder):
+    while ORDER in os.listdir(folder):
         progress.check()
         if time.monotonic() >= next_look:
             state = cluster.queued(handle)
-            if ORDER_FILE not in os.listdir(folder):
+            if ORDER not in os.listdir(folder):
                 return
             if isinstance(state, Ended):
                 if state.state == "killed":

@@ -1,11 +1,16 @@
 """Writes the job's record, and passes job output to the log or the owner. Entries are taken at once
-and written in a thread, so a slow disk only makes the record late."""
+and written in a thread, so a slow disk only makes the record late.
+
+A full disk is treated as a slow one. Tasks get their credit back, and hosts may forget their
+pushes, only once the entries are stored. That bounds what waits here, and a successor has a copy.
+"""
 
 from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from math import inf
 from typing import TYPE_CHECKING
 
 import trio
@@ -25,9 +30,10 @@ from tm._wire.status import RUNNING, returncode
 if TYPE_CHECKING:
     from tm._wire.schema import Body
 
-# How often the lease is renewed and unsaved entries are tried again, and how often a request to
-# cancel the job is looked for.
+# How often the lease is renewed, and a request to cancel the job is looked for.
 TEND_INTERVAL = 1.0
+# How often a full disk is tried again, and for how long once the job is wanted no more.
+RETRY_INTERVAL, LAST_WAIT_FOR_ROOM = 0.2, 5.0
 
 
 class Recorder:
@@ -48,16 +54,37 @@ class Recorder:
         self._lines = owners_lines() if to_owner else None
         self._backlog: list[tuple[Callable[[], None], Then]] = []
         self._wanted = trio.Event()
+        # The `then`s of entries that the writer has, and the disk perhaps not.
+        self._once_stored: list[Callable[[], object]] = []
+        self._is_hurried = False
+        self._wait_for_room_until = inf
 
     def _take(self, write: Callable[[], None], then: Then = None) -> None:
+        """`then` is called after the write, even if the disk was full."""
         self._backlog.append((write, then))
         self._wanted.set()
+
+    def _store(self, write: Callable[[], None], then: Then) -> None:
+        """`then` is called once the disk has the entry."""
+        self._take(write, then and partial(self._once_stored.append, then))
+
+    def hurry(self) -> None:
+        """The job must end soon, even if the disk stays full."""
+        self._is_hurried = True
+
+    def _has_waited_enough(self) -> bool:
+        now = trio.current_time()
+        if self._is_hurried and self._writer.is_behind:
+            self._wait_for_room_until = min(self._wait_for_room_until, now + LAST_WAIT_FOR_ROOM)
+        else:
+            self._wait_for_room_until = inf
+        return now >= self._wait_for_room_until
 
     def output(self, task: int, rank: int, host: int, stream: int, data: Body, then: Then) -> None:
         if self._lines:
             self._take(partial(self._lines.add, task, stream, data), then)
         else:
-            self._take(partial(self._writer.log, task, rank, self.names[host], stream, data), then)
+            self._store(partial(self._writer.log, task, rank, self.names[host], stream, data), then)
 
     def task_end(self, task: int, end: TaskEnd) -> None:
         name, code = self.names[end.host], returncode(end.status)
@@ -89,32 +116,39 @@ class Recorder:
         self.update(then, state=state)
 
     def checkpoint(self, packed: bytes, to_disk: bool, then: Then) -> None:
-        self._take(partial(self._writer.add_checkpoint, packed, to_disk), then)
+        self._store(partial(self._writer.add_checkpoint, packed, to_disk), then)
 
     def update(self, then: Then = None, **fields: object) -> None:
         self._take(partial(self._writer.update, **fields), then)
 
     async def drain(self) -> None:
-        """Returns once every entry is written."""
+        """Returns once every entry is stored, or after `hurry` given up."""
         written = trio.Event()
-        self._take(self._lines.close if self._lines else self._writer.flush, written.set)
+        self._store(self._lines.close if self._lines else self._writer.flush, written.set)
         await written.wait()
 
     async def run(self) -> None:
         next_tending = trio.current_time() + TEND_INTERVAL
         while True:
-            with trio.move_on_at(next_tending):
+            retry = trio.current_time() + RETRY_INTERVAL if self._writer.is_behind else inf
+            with trio.move_on_at(min(next_tending, retry)):
                 await self._wanted.wait()
             batch, self._backlog, self._wanted = self._backlog, [], trio.Event()
             if is_due := trio.current_time() >= next_tending:
                 next_tending = trio.current_time() + TEND_INTERVAL
                 batch.append((self._writer.renew, None))
+            if self._has_waited_enough():
+                batch.append((self._writer.stop_waiting, None))
             is_ours = await off_the_loop(partial(self._write, [write for write, _ in batch]))
             if self.on_superseded and not is_ours:
                 self.on_superseded()
             for _, then in batch:
                 if then:
                     then()
+            if not self._writer.is_behind:
+                for then in self._once_stored:
+                    then()
+                self._once_stored.clear()
             self._settle()
             if is_due and self.on_cancel:
                 await self._look_for_cancel()

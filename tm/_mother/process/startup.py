@@ -38,17 +38,20 @@ def serve(handed_over: str | None) -> NoReturn:
         if not isinstance(received := channel.receive(), JobOrder):
             os._exit(0)
         order = received
-    where, failures = Where.read(order.where), None
+    where, failures, memo = Where.read(order.where), None, None
     with _telling_of_limits(channel):
         # A job without an owner outlives its creator, so it must not stay that process's child.
         if channel and not order.owner and os.fork():
             os._exit(0)
         if where.orphan_timeout:
+            from tm._mother.process.memo import Memo
+
+            memo = Memo()
             failures = keeper.keep(where.host_timeout, partial(_let_go_of_creator, channel))
-    if failures is not None:
+    if memo and failures is not None:
         from tm._mother.process.successor import succeed
 
-        succeed(order.id, failures)
+        succeed(order.id, failures, memo)
     with _telling_of_limits(channel):
         inbox = Inbox()
         creator = Creator(channel, order.owner, inbox)
@@ -59,7 +62,8 @@ def serve(handed_over: str | None) -> NoReturn:
             else:
                 key = os.urandom(KEY_SIZE)
                 writer = _make_record(order, where, key, registry)
-            see_through(Charge(order, key, registry, writer, creator, inbox, bool(handed_over)))
+            is_script = bool(handed_over)
+            see_through(Charge(order, key, registry, writer, creator, inbox, is_script, memo))
     except TMError as error:
         creator.tell(NotMade(error.code, str(error)))
         if handed_over:

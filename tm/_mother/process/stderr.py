@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 
 # In the job's folder. On `local` the sisters print there too.
 ERROR_FILE = "errors"
+
+
+def complain(text: str) -> None:
+    with contextlib.suppress(OSError):  # The file may be on a full disk.
+        os.write(2, os.fsencode(f"tm: {text}\n"))
 
 
 def redirect_stderr(path: str) -> None:

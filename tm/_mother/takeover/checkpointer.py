@@ -48,6 +48,8 @@ class Checkpointer:
         self.submitted: Submitted | None = None
         # Until the job has started, no successor could do anything with it.
         self.is_started = False
+        # Called with the roster of each checkpoint that has one.
+        self.on_roster: Callable[[Roster], None] = lambda roster: None
         self._job = job
         self._store = store
         self._wall_clock = wall_clock
@@ -63,6 +65,8 @@ class Checkpointer:
         job.note_launch, job.note_fact = self._note_launch, self.note_fact
         job.origin.before_acknowledging = self._on_asking
         job.journal.on_batch = self._checkpoint
+        # A checkpoint that takes the host's word in must also say that the host is parting.
+        job.on_parting.append(lambda _: job.journal.note_hosts())
 
     def _note_launch(self, base: int, size: int, descriptor: bytes) -> None:
         self._launches.append(Launched(base, size, descriptor))
@@ -124,6 +128,8 @@ class Checkpointer:
             if checkpoint.roster:
                 self._settle_newcomers()
 
+        if checkpoint.roster:
+            self.on_roster(checkpoint.roster)
         packed = pack(checkpoint)
         self._brief(packed)
         self._store.checkpoint(packed, bool(asking), stored)

@@ -27,7 +27,7 @@ from tm._wire.orders import Resume, Series, Spawn, Suspend
 from tm._wire.placement import tasks_on
 from tm._wire.schema import unpack
 from tm._wire.status import ABANDONED_GRACE, CANNOT_EXECUTE, RUNNING, UNKNOWN, UNUSED
-from tm._wire.takeover import Barrier, Began, Early, Remembered, Settle, Settled
+from tm._wire.takeover import Barrier, Began, Early, Forgot, Remembered, Settle, Settled
 
 if TYPE_CHECKING:
     from tm._wire.schema import Body
@@ -58,6 +58,8 @@ class Recovery:
         self._launches: dict[int, Launch] = {}  # by base
         self._ending: facts.EndDecided | None = None
         self._was_resumed = False
+        self._forgetful: set[int] = set()  # hosts that no longer have all that we lack
+        self._killed: set[int] = set()  # tasks, by `tm kill`
         # Only a launch that may start again needs more of it, and a `LaunchKept` has that.
         size = self._submission.size if self._submission else 0
         self._plan = Plan(RunLaunch((), size, None, Rules()), b"", 0)
@@ -70,9 +72,13 @@ class Recovery:
         self._was_resumed = False
         self._lost_before = len(job.origin.lost)
         job.origin.on_push |= {Began: self._on_began, Remembered: self._on_remembered}
+        job.origin.on_push[Forgot] = lambda host, *_: self._forgetful.add(host)
         if is_deputy:
             job.origin.on_push[Early] = self._on_early
         job.origin.scatter(Settle(), job.everyone, done=self._on_settled)
+
+    def has_lost_a_host(self) -> bool:
+        return len(self._job.origin.lost) > self._lost_before
 
     # From the checkpoints
 
@@ -88,6 +94,8 @@ class Recovery:
                 member.way = Way(*fields)
         job.membership.resume()
         job.account.closed.update(job.origin.lost, job.settings.closed)
+        members = enumerate(job.membership.members)
+        job.account.closed.update(host for host, member in members if member.is_parting)
 
     def _restore_tasks(self, history: History) -> None:
         job, table = self._job, self._job.table
@@ -166,6 +174,8 @@ class Recovery:
             job.set_suspended(fact.is_suspended)
         elif isinstance(fact, facts.EndDecided):
             self._ending = self._ending or fact
+        elif isinstance(fact, facts.TaskKilled):
+            self._killed.add(fact.task)
         elif isinstance(fact, facts.LaunchKept):
             self._plan.asked, self._plan.body = fact.asked, fact.body
         elif isinstance(fact, facts.AttemptFailed):
@@ -219,7 +229,7 @@ class Recovery:
         job, table = self._job, self._job.table
         answers = [answer for answer in gather.answers if isinstance(answer, Settled)]
         table.reserve(1 + max((answer.last_task for answer in answers), default=0))
-        if len(job.origin.lost) > self._lost_before:
+        if self.has_lost_a_host():
             table.reserve(len(table) + IDS_SKIPPED_FOR_A_LOST_HOST)
         self._compare({live.task: live.pid for answer in answers for live in answer.tasks})
         self.is_settled = True
@@ -227,12 +237,14 @@ class Recovery:
             job.end(ending.state, ending.exit_status, ending.reason, ending.grace)
         elif not job.ending and (job.suspended or self._was_resumed):
             job.origin.scatter(Suspend(0, False) if job.suspended else Resume(), job.everyone)
+        job.tasks.killed |= self._killed  # Also those that have ended, and are judged only now.
         for launch in self._launches.values():
             if launch is self.submitted:
                 self._resume_submission([each for it in answers for each in it.barriers])
             elif isinstance(launch, Orphan):
                 launch.stop("cancelled", ABANDONED_GRACE)
             launch.release()
+        job.tasks.killed.intersection_update(job.tasks.owners)
         self._descriptors, self._commands, self._launches = {}, {}, {}
         job.journal.note_hosts()
         for action in self.on_settled:
@@ -249,8 +261,8 @@ class Recovery:
                 job.tasks.over(task, table.status[task], None)
             elif isinstance(owner, Orphan):
                 job.tasks.over(task, UNUSED if not table.pid[task] else UNKNOWN, None)
-            elif self._is_deputy:
-                # Its end is in a spool that only the record's keeper may read.
+            elif self._is_deputy or table.host[task] in self._forgetful:
+                # Its end is forgotten, or in a spool that only the record's keeper may read.
                 job.tasks.over(task, UNKNOWN, None)
             else:
                 owner.not_started(task, CANNOT_EXECUTE, NEVER_ARRIVED)

@@ -65,3 +65,8 @@ class Checkpoint(Record):
     submission: SavedSubmission | None
     # Triples of a task, a stream and a count: see `Repeats`.
     repeats: Sequence[tuple[int, int, int]]
+
+
+def without_tasks(roster: Roster, facts: Sequence[bytes]) -> Checkpoint:
+    """One from which a successor can reach the hosts, and knows nothing of what they run."""
+    return Checkpoint(roster, (), (), (), (), (), (), 0, facts, None, ())
