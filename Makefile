@@ -1,10 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.built
-# tm kills processes. As root, its tests get a PID namespace, where they can reach nothing else.
+# tm kills processes. As root, checks get a PID namespace, where they can reach nothing else.
+# tests/conftest.py does the same for pytest.
 CONTAINED := $(shell [ "$$(id -u)" = 0 ] && unshare -pf --mount-proc true 2>/dev/null && \
 	echo unshare -pf --kill-child --mount-proc sh -c \''"$$@" & wait $$!'\' init)
-PYTEST := $(CONTAINED) $(BIN)/pytest
+PYTEST := $(BIN)/pytest
 C_FILES := $(wildcard csrc/*.[ch] csrc/*/*.[ch])
 
 .PHONY: demo test test-clusters test-c test-install chaos bench lint man dist clean build
@@ -26,13 +27,13 @@ test-clusters: build
 
 test-c: build
 	$(CONTAINED) $(MAKE) -C tests/c
-	$(CONTAINED) tests/c/sanitized.sh build/c-tests/tm-sister \
+	tests/c/sanitized.sh build/c-tests/tm-sister \
 		tests/system/test_sister.py tests/system/test_chaos.py
-	LIBTM_CLIENT=$(CURDIR)/build/c-tests/libtm_client $(CONTAINED) tests/c/sanitized.sh \
+	LIBTM_CLIENT=$(CURDIR)/build/c-tests/libtm_client tests/c/sanitized.sh \
 		build/c-tests/tm-sister tests/system/test_libtm.py -k 'not linking'
 
 test-install: dist
-	tests/install/check.sh
+	$(CONTAINED) tests/install/check.sh
 
 chaos: build
 	TM_CHAOS_FAULTS=500 $(PYTEST) -s --timeout 0 tests/system/test_chaos.py

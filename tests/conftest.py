@@ -8,6 +8,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from tests import namespace
 from tests.support import World
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -24,6 +25,11 @@ for number in (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT):
         signal.signal(number, signal.default_int_handler if is_ctrl_c else signal.SIG_DFL)
 # This is remembered, so tmp_path is never inside a world's TMPDIR.
 tempfile.gettempdir()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config):
+    namespace.enter(config)
 
 
 @contextlib.contextmanager

@@ -9,6 +9,10 @@ import psutil
 
 PATIENCE = 60
 NOBODY = 65534
+# For a shell that must run its traps promptly. Like all that forks here, it has a deadline.
+IDLE = "for _ in $(seq 6000); do sleep 0.05; done"
+# For a task's shell. Were the task an orphan, its parent would be a stranger.
+KILL_OWN_SISTER = "grep -qx tm-sister /proc/$PPID/comm && kill -KILL $PPID"
 
 
 def until(condition, what="the condition", patience=PATIENCE):
@@ -25,6 +29,12 @@ def is_alive(pid):
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def as_user(uid):
+    """For root: runs a command as a user who can read our Python, even in a private home."""
+    reading = ("--inh-caps", "+dac_override", "--ambient-caps", "+dac_override")
+    return "setpriv", "--reuid", uid, "--regid", uid, "--clear-groups", *reading
 
 
 class World:

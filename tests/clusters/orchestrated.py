@@ -15,6 +15,7 @@ import urllib3
 
 from tests.clusters.bed import Bed, living, tm_processes
 from tests.clusters.suite import LeavesNothing, kill_sister
+from tests.support import IDLE
 from tm._native import sister
 
 # Inside the sandbox, nothing listens here.
@@ -25,7 +26,7 @@ save() {
     until [ -e "$0/let-$TM_JOBID-$TM_RANK" ]; do sleep 0.1; done
     echo saved $TM_RANK; exit
 }
-trap save TERM; echo ready; while :; do sleep 0.1; done
+trap save TERM; echo ready; for _ in $(seq 9999); do sleep 0.1; done
 """
 
 
@@ -257,7 +258,7 @@ class SchedulerSuite(LeavesNothing):
         assert result.stdout == "ran\nran\n"
 
     def test_tasks_get_the_schedulers_own_grace(self, bed):
-        script = "trap 'sleep 4; echo saved; exit' TERM; echo ready; while :; do sleep 0.1; done"
+        script = f"trap 'sleep 4; echo saved; exit' TERM; echo ready; {IDLE}"
         job = bed.submit("sh", "-c", script)
         bed.until(lambda: bed.tm("logs", job).stdout == "ready\n" * 2)
         bed.remove_job(job)
@@ -282,7 +283,7 @@ class SchedulerSuite(LeavesNothing):
         assert bed.tm("logs", job).stdout.splitlines() == ["ready", "ready", *said]
 
     def test_a_host_that_the_scheduler_stops_is_heard_to_the_end(self, bed):
-        script = "trap 'sleep 3; echo saved; exit' TERM; echo ready; while :; do sleep 0.1; done"
+        script = f"trap 'sleep 3; echo saved; exit' TERM; echo ready; {IDLE}"
         job = bed.submit("sh", "-c", script)
         bed.until(lambda: bed.tm("logs", job).stdout == "ready\n" * 2)
         bed.stop_host(job, 1)

@@ -12,6 +12,8 @@ import random
 
 import pytest
 
+from tests.support import KILL_OWN_SISTER
+
 HOSTS = 3
 # One child leaves the task's session, so that only a subreaper can find it.
 SLEEPERS = "setsid sleep 600 & echo ready; exec sleep 600"
@@ -23,7 +25,7 @@ def sorted_lines(result):
 
 def kill_sister(job, host, first=""):
     """The command for it: a task's parent is its sister."""
-    return "tm", "run", "--job", job, "-w", host, "sh", "-c", f"{first} kill -KILL $PPID"
+    return "tm", "run", "--job", job, "-w", host, "sh", "-c", f"{first} {KILL_OWN_SISTER}"
 
 
 class JobSuite:

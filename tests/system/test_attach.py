@@ -119,7 +119,10 @@ def test_the_terminal_is_restored_however_the_shell_ends(world, terminal, job, v
     elif victim == "client":
         shell.process.terminate()
     else:
-        os.kill(pid if victim == "shell" else psutil.Process(pid).ppid(), signal.SIGKILL)
+        process = psutil.Process(pid)
+        sister = process.parent()
+        assert sister.name() == "tm-sister"
+        (process if victim == "shell" else sister).kill()
     assert shell.finish() == status
     until(lambda: not is_alive(pid))
 

@@ -113,7 +113,9 @@ def test_signals_do_not_queue_behind_output(shell, number):
 
 
 def test_a_second_ctrl_c_skips_the_grace_period(shell, tmp_path):
-    script = 'trap "echo told" TERM; touch "$0/$$"; while :; do sleep 0.1; done 2>/dev/null'
+    script = (
+        'trap "echo told" TERM; touch "$0/$$"; for _ in $(seq 9999); do sleep 0.1; done 2>/dev/null'
+    )
     with Terminal(shell, "tm", "run", "--grace", 999, "sh", "-c", script, tmp_path) as terminal:
         pids = started(tmp_path, 4)
         terminal.type("\x03")

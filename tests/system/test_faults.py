@@ -12,7 +12,7 @@ import pytest
 
 import tm
 from tests import faults
-from tests.support import NOBODY, PATIENCE, is_alive, until
+from tests.support import KILL_OWN_SISTER, NOBODY, PATIENCE, as_user, is_alive, until
 
 # node0 has node1 and node4; node1 has node2 and node3.
 TREE = {"cluster": "local", "nodes": 5, "fanout": 2}
@@ -117,7 +117,7 @@ def test_broken_links_heal_with_nothing_lost_or_repeated(world, victim):
 
 def test_map_retries_on_another_host(world):
     # The command kills its own daemon, on node1 only.
-    command = '[ $TM_HOST = node1 ] && kill -9 $PPID && sleep 999; echo "$TM_HOST"\n'
+    command = f'[ $TM_HOST = node1 ] && {KILL_OWN_SISTER} && sleep 999; echo "$TM_HOST"\n'
     retried = world.tm("map", "-N", 2, "--retries", 1, input=4 * command)
     assert retried.stdout.split() == 4 * ["node0"]
     not_retried = world.tm("map", "-N", 2, input=4 * command, status=255)
@@ -375,14 +375,12 @@ with tm.start(cluster="local", nodes=2) as job:
 
 
 def test_out_of_processes_tasks_and_growths_fail_and_the_job_goes_on(world):
-    options = {"cwd": "/"}
+    become = ()
     if os.geteuid() == 0:  # The limit does not bind root.
-        options["user"] = NOBODY
+        become = as_user(NOBODY)
         for folder in (world.home.parent, world.temporary):
             os.chown(folder, NOBODY, NOBODY)
-        if world.run("sh", "-c", "tm --version", status=None, **options).returncode:
-            pytest.skip("another user cannot run this installation")
-    said = world.run(sys.executable, "-c", OUT_OF_PROCESSES, **options).stdout
+    said = world.run(*become, sys.executable, "-c", OUT_OF_PROCESSES, cwd="/").stdout
     hint = "(see the limit on processes, ulimit -u)"
     starved, refused, grown = said.splitlines()
     assert starved == f"0 126 cannot start true: Resource temporarily unavailable {hint} 0"

@@ -16,7 +16,7 @@ import pytest
 import tm
 from tests import faults
 from tests.everyday import STAY, Shell, all_gone, started
-from tests.support import NOBODY, PATIENCE, is_alive, until
+from tests.support import NOBODY, PATIENCE, as_user, is_alive, until
 
 # A frame's header, in a TLS record.
 HEARTBEAT_SIZE = 30
@@ -148,9 +148,7 @@ def refusal(world):
     user = random.choice([uid for uid in range(50_000, 60_000) if uid not in taken])
     for folder in (world.home.parent, world.temporary):
         os.chown(folder, user, user)
-    become = ("setpriv", "--reuid", user, "--regid", user, "--clear-groups")
-    if world.run(*become, "tm", "--version", cwd="/", status=None).returncode:
-        pytest.skip("another user cannot read this installation")
+    become = as_user(user)
 
     def run(limit, command):
         script = f"ulimit -u {limit}; exec {command}"

@@ -44,12 +44,13 @@ ESCAPES = {
         "ctypes.CDLL(None).pthread_exit(0)"
     ),
 }
-# It moves to a new pid and session for as long as it can.
+# It moves to a new pid and session for two minutes, which is longer than any test waits.
 HOPPER = """
-import os, signal, sys
+import os, signal, sys, time
 signal.signal(signal.SIGTERM, signal.SIG_IGN)
 open(sys.argv[1], "w").close()
-while not os.fork():
+deadline = time.monotonic() + 120
+while time.monotonic() < deadline and not os.fork():
     os.setsid()
 os._exit(0)
 """
@@ -95,7 +96,7 @@ def test_one_task_is_ended_with_all_its_children(world):
 def test_kill_catches_processes_that_keep_forking(world, tmp_path, whole_job):
     job = world.up()
     begun = tmp_path / "begun"
-    forker = "trap '' TERM; while :; do setsid sleep 999 & sleep 0.02; done"
+    forker = "trap '' TERM; for _ in $(seq 5000); do setsid sleep 999 & sleep 0.02; done"
     task = spawn(job, f"{in_python(HOPPER)} {begun}; {forker}")
     until(begun.exists)
     faults.await_sleepers(job, 3)
@@ -161,7 +162,9 @@ def test_a_task_kills_its_own_job(world, prelude):
 def test_a_signal_goes_to_first_processes_unless_all_are_asked_for(world):
     child = "(trap 'echo child $TM_RANK; exit' USR1; sleep 999 & wait) &"
     handlers = "trap 'echo first $TM_RANK' USR1; trap 'echo second $TM_RANK' USR2"
-    job = submit(world, f"{child} {handlers}; while :; do sleep 999 & wait; done", "-N", 2)
+    job = submit(
+        world, f"{child} {handlers}; for _ in 1 2 3 4 5; do sleep 999 & wait; done", "-N", 2
+    )
     faults.await_sleepers(job, 4)
     heard = []
 

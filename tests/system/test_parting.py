@@ -129,7 +129,7 @@ def test_a_sweep_sends_nothing_more_to_a_host_that_is_ending_its_tasks(world, tm
         if [ $TM_HOST = node1 ] && mkdir holder 2>/dev/null; then
             trap '' TERM; touch started.node1; until [ -e last ]; do sleep 0.02; done
         elif [ $TM_HOST = node1 ]; then
-            trap 'touch told; exit 1' TERM; touch second; while :; do sleep 0.02; done
+            trap 'touch told; exit 1' TERM; touch second; for _ in $(seq 9999); do sleep 0.02; done
         else
             until [ -e told ]; do sleep 0.02; done; echo {n}; [ {n} != 9 ] || touch last
         fi

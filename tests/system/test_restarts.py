@@ -76,7 +76,7 @@ def test_the_timeout_covers_all_attempts(world):
 def test_an_interrupt_while_the_others_are_being_ended_stops_it(world, tmp_path):
     script = """
         if [ $TM_RANK = 0 ]; then
-            trap 'echo told' TERM; touch ready; while :; do sleep 0.02; done
+            trap 'echo told' TERM; touch ready; for _ in $(seq 9999); do sleep 0.02; done
         fi
         until [ -e ready ]; do sleep 0.02; done; false
     """

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.everyday import Terminal
-from tests.support import is_alive, until
+from tests.support import KILL_OWN_SISTER, is_alive, until
 
 FOUR = ("--cluster", "local", "-N", 4)
 # Hosts are named after what their logins do. None is looked up.
@@ -173,7 +173,7 @@ def test_the_timeout_is_for_each_host_and_kills_only_its_leftovers(world, home):
 
 
 def test_a_host_that_dies_under_its_command_is_lost_and_the_rest_go_on(world):
-    command = "test $TM_HOST != node0 || { kill -9 $PPID; sleep 600; }; echo ran"
+    command = f"test $TM_HOST != node0 || {{ {KILL_OWN_SISTER}; sleep 600; }}; echo ran"
     result = shell(world, *FOUR, "--window", 1, command, status=255)
     assert len(lines(result)) == 3 and "node0: host lost" in result.stderr
 

@@ -57,7 +57,7 @@ def test_twenty_suspensions_change_no_result_and_use_no_cpu(world, tmp_path):
 
 
 def test_escaped_and_forking_processes_stop_too(world):
-    script = "(setsid sleep 999 &); while :; do setsid sh -c 'sleep 0.01 & wait'; done"
+    script = "(setsid sleep 999 &); for _ in $(seq 9999); do setsid sh -c 'sleep 0.01 & wait'; done"
     with tm.submit(["sh", "-c", script], nodes=2) as job:
         faults.await_sleepers(job.id, 2)
         for _ in range(10):
@@ -108,7 +108,7 @@ def test_timeouts_pause(world):
 
 
 def test_a_warning_comes_first_and_resume_calls_the_stop_off(world):
-    script = "trap 'echo warned' TSTP; while :; do sleep 999 & wait; done"
+    script = "trap 'echo warned' TSTP; for _ in 1 2 3 4 5; do sleep 999 & wait; done"
     with tm.submit(["sh", "-c", script], nodes=2) as job:
         faults.await_sleepers(job.id, 2)
         suspend = world.popen("tm", "suspend", job.id, "--warn", 600)
