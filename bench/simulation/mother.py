@@ -20,8 +20,8 @@ from tm._wire.timing import Timing
 if TYPE_CHECKING:
     from tm._wire.schema import Body
 
-# A `Way.stream` only has to be there.
-LOGIN = (-1, -1)
+# A way's stream and tunnel only have to be there.
+LOGIN, TUNNEL = (-1, -1), ["tm-sister", "bridge"]
 
 
 class Mother:
@@ -54,7 +54,7 @@ class Mother:
         return self
 
     def enrol(self, host: int, has_login: bool = False) -> None:
-        way = Way(str(host), [str(host)], stream=LOGIN if has_login else None)
+        way = Way(str(host), [str(host)], *((TUNNEL, LOGIN) if has_login else (None, None)))
         self.job.membership.enrol(host, way)
 
     def on_frame(self, link: int, trailer: bytes, body: Body) -> None:
@@ -72,7 +72,8 @@ class Mother:
         return self.machine.world.now
 
     def dial(self, way: Way, timeout: float, done: OnDialled) -> None:
-        self.machine.dial(way.addresses[0], timeout, done, by_login=bool(way.stream))
+        by_login = bool(way.stream or way.tunnel)
+        self.machine.dial(way.addresses[0], timeout, done, by_login=by_login)
 
     def send(self, link: int, lane: int, frame: Frame, body: Body = b"") -> None:
         self.machine.send(link, lane, pack(frame), body)

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 Action = Callable[[], object]
 # As in csrc/net/listener.c.
 STRANGERS_SILENCE = 20
+SYN_RETRY = 1
 
 
 class Program(Protocol):
@@ -87,25 +88,33 @@ class World:
 class End:
     """One end of a link."""
 
-    __slots__ = ("control_due", "deaf", "due", "id", "machine", "other", "silence", "watch")
+    __slots__ = ("control_due", "deaf", "due", "held", "id", "machine", "other", "silence", "watch")
     other: End
 
     def __init__(self, machine: Machine) -> None:
         self.machine = machine
         self.id = next(machine.world.serial)
         self.deaf = False
+        self.held: list[Action] = []  # what a partition keeps from arriving
         self.silence = inf
         self.watch: Timer | None = None
         # When the last control frame, and the last frame of either lane, will have come in.
         self.control_due = self.due = 0.0
         machine.ends[self.id] = self
 
+    def is_stalled(self) -> bool:
+        return self.machine.side != self.other.machine.side
+
     def arrive(self, trailer: bytes, body: Body) -> None:
-        if not self.deaf:
+        if self.is_stalled():
+            self.held.append(partial(self.arrive, trailer, body))
+        elif not self.deaf:
             self.machine.post(partial(self.machine.receive, self.id, trailer, body))
 
     def hang_up(self, error: int) -> None:
-        if not self.deaf:
+        if self.is_stalled():
+            self.held.append(partial(self.hang_up, error))
+        elif not self.deaf:
             self._fail(error)
 
     def _fail(self, error: int) -> None:
@@ -115,7 +124,7 @@ class End:
     def review_silence(self, last_heard: float | None = None) -> None:
         """Starts or stops the clock on this end, as heartbeats have stopped or resumed."""
         world = self.machine.world
-        if not (self.deaf or self.machine.frozen or self.other.machine.frozen):
+        if not (self.deaf or self.machine.frozen or self.other.machine.frozen or self.is_stalled()):
             self.stop_watch()
         elif not self.watch and self.silence < inf:
             if last_heard is None:
@@ -152,6 +161,8 @@ class Machine:
         self.ends: dict[int, End] = {}
         # Connections to it time out, as behind a firewall.
         self.is_walled = False
+        # Nothing passes between machines on different sides of a partition.
+        self.side = 0
         self.frozen = self.dead = False
         self._inbox: list[Action] = []
         world.machines[address] = self
@@ -205,7 +216,9 @@ class Machine:
             target = self.world.machines[address]
             if self.dead:
                 return
-            if target.is_walled and not by_login:
+            if target.side != self.side and self.world.now + SYN_RETRY < deadline:
+                self.world.after(SYN_RETRY, answer)
+            elif target.side != self.side or (target.is_walled and not by_login):
                 self.call_later(deadline - self.world.now, partial(done, 0, ETIMEDOUT))
             elif target.dead:
                 self.post(partial(done, 0, ECONNREFUSED))
@@ -266,6 +279,17 @@ class Machine:
         self.frozen = False
         self._review_links()
         self.world.after(0, self._turn)
+
+    def move(self, side: int) -> None:
+        """Cuts it off, or with 0 heals the cut. As under TCP, what was held up then arrives."""
+        self.side = side
+        for machine in self.world.machines.values():
+            for end in list(machine.ends.values()):
+                if self in (machine, end.other.machine):
+                    end.review_silence()
+                    held, end.held = end.held, []
+                    for action in held:
+                        action()
 
     def _review_links(self) -> None:
         for end in self.ends.values():

@@ -16,7 +16,7 @@ from tm._mother.takeover.checkpointer import Checkpointer
 from tm._mother.takeover.history import History
 from tm._wire import takeover
 from tm._wire.calls import RunLaunch, SpawnTasks
-from tm._wire.frames import TERM_STEP, VERSION, AsClient, Call, Failed, Hello, Succeeded
+from tm._wire.frames import TERM_STEP, VERSION, AsClient, Call, Failed, Hello, Refused, Succeeded
 from tm._wire.launch import STDOUT, TASK_END, Rules
 from tm._wire.orders import AT_EXEC, Exited, Finish, NotStarted, Output, Spawn, Started
 from tm._wire.placement import spans_of, tasks_on
@@ -28,6 +28,7 @@ ORPHAN_TIMEOUT = 10_000
 # The link of the one client, who has no machine of its own.
 CLIENT = -7
 PIECES = 6
+SHORT_PARTITION = 2
 
 
 def fate(task):
@@ -86,7 +87,7 @@ class Switched(Mother):
 
 
 class KeptTrial:
-    def __init__(self, seed, hosts, fanout, timeout=10):
+    def __init__(self, seed, hosts, fanout, timeout=10, walled=()):
         self.timing = Timing(timeout)
         self.world = World(seed, 0.0002, 0.02, self.timing.heartbeat)
         self.random = self.world.random
@@ -98,6 +99,7 @@ class KeptTrial:
         self.printed = defaultdict(list)  # by task
         self.host_of = {}
         self.faulty = set()
+        self.calm_until = 0
         self.pending, self.results = {}, {}  # by call
         self.is_open = True  # The submitted tasks run until the end.
 
@@ -105,9 +107,10 @@ class KeptTrial:
         mother.make_job(hosts, fanout, timeout, recorder, ORPHAN_TIMEOUT)
         self.serve(Assembly(mother.job), recorder, None)
         for host in range(hosts):
-            mother.enrol(host)
+            self.machines[host].is_walled = host in walled
+            mother.enrol(host, has_login=bool(walled))
         mother.machine.post(lambda: None)
-        self.world.run(5)
+        self.world.run(5 + len(walled))
         assert mother.job.state == "running"
 
     def new_mother(self):
@@ -158,6 +161,8 @@ class KeptTrial:
 
     def hear(self, frame):
         assert not isinstance(frame, Failed), frame
+        if isinstance(frame, Refused) and not self.assembly.switchboard._clients:
+            self.greet()  # She reached no host just then.
         if isinstance(frame, Succeeded):
             del self.pending[frame.id]
             self.results[frame.id] = frame.result
@@ -231,6 +236,11 @@ class KeptTrial:
         self.checkpointer.is_started = True
         mother.machine.post(self.greet)
 
+    def cut_off(self, hosts, seconds):
+        for host in hosts:
+            self.machines[host].move(1)
+            self.world.after(seconds, partial(self.machines[host].move, 0))
+
     def fault(self, kind):
         machine = self.machines[host := self.random.randrange(self.size)]
         if kind == "crash":
@@ -240,6 +250,10 @@ class KeptTrial:
             self.world.after(self.random.uniform(0, 30), self.mother.machine.thaw)
         elif kind == "reset" and machine.ends:
             self.random.choice(list(machine.ends.values())).reset()
+        elif kind == "partition" and self.world.now > self.calm_until:
+            # One after another would be a long one.
+            self.calm_until = self.world.now + 3 * self.timing.host_timeout
+            self.cut_off([host], SHORT_PARTITION)
         elif kind == "kill" and len(self.faulty) < self.size // 3:
             self.faulty.add(host)
             machine.kill()

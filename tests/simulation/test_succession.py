@@ -14,7 +14,7 @@ from tm._wire.status import RUNNING, SIGNALLED
 
 FAULTS_PER_STORM = 10
 STORMS = int(os.environ.get("TM_SIMULATED_FAULTS", 300)) // FAULTS_PER_STORM
-KINDS = ["crash", "crash", "crash", "stall", "reset", "kill"]
+KINDS = ["crash", "crash", "crash", "stall", "reset", "kill", "partition"]
 
 
 def test_she_may_crash_at_every_step_of_a_launch():

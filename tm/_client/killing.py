@@ -16,9 +16,10 @@ from tm._client.connection import Connection, Silent, Unwelcome
 from tm._client.inquiries import StuckProcesses
 from tm._client.lifecycle import connected, processes
 from tm._errors import TM_ENOTCONNECTED, TMError
+from tm._files.hostlist import fold
 from tm._launch import checks
 from tm._output import summary
-from tm._records import ENDED_STATES, Header, Registry, open_registry
+from tm._records import ENDED_STATES, Header, Registry, open_registry, unconfirmed
 from tm._wire.calls import (
     EndJob,
     JobEnd,
@@ -57,9 +58,35 @@ def kill(
     grace = checks.seconds("the grace period", grace)
     with open_registry() as registry:
         header = records.find(registry, job)
-        job = header["id"]
-        if header["state"] in ENDED_STATES and header["state"] != "lost":
-            return
+        folder = registry.folder(header["id"])
+    if header["state"] not in ENDED_STATES or header["state"] == "lost":
+        _kill(header, grace, on_left, say)
+    _confirm_lost_hosts(folder, say)
+
+
+def _confirm_lost_hosts(folder: str, say: Callable[[str], None], host: str | None = None) -> None:
+    """Tells those that the ended job could not reach to end their tasks. With a `host`, it is no
+    failure if others still cannot be reached."""
+    if not (left := unconfirmed.read(folder)):
+        return
+    lost = [name for name, _ in left["sisters"]]
+    with _if_slow(say, lambda: f"trying to reach {fold(lost)}"):
+        silent = unconfirmed.try_once(folder, left)
+    if reached := set(lost).difference(silent):
+        say(f"the job has nothing left on {fold(reached)}")
+    if silent and host in (None, *silent):
+        raise TMError(
+            f"cannot reach {fold(silent)}, where the job's tasks may still be running. tm keeps "
+            f"trying from this machine, and `tm kill {os.path.basename(folder)}` tries again",
+            TM_ENOTCONNECTED,
+        )
+
+
+def _kill(
+    header: Header, grace: float | None, on_left: OnLeft | None, say: Callable[[str], None]
+) -> None:
+    job = header["id"]
+    with open_registry() as registry:
         _continue_if_stopped(job, say)
         if header["state"] == "pending":
             header = _cancel(registry, header)
@@ -187,10 +214,15 @@ def kill_task(job: str, task: int, grace: float | None, on_left: OnLeft | None) 
     grace = checks.seconds("the grace period", grace)
     with open_registry() as registry:
         header = records.find(registry, job)
-    if header["state"] not in ENDED_STATES:
-        with connected(header["id"]) as connection:
-            pending = _terminate(connection, TerminateTask(task, grace), task, on_left)
-            _check_gone(pending.result(Outcome).leftovers, connection.settings.names)
+        if header["state"] in ENDED_STATES:
+            if unconfirmed.read(folder := registry.folder(header["id"])):
+                for each in records.job_status(header["id"])["tasks"]:
+                    if (each["id"], each["state"]) == (task, "lost"):
+                        _confirm_lost_hosts(folder, lambda text: None, each["host"])
+            return
+    with connected(header["id"]) as connection:
+        pending = _terminate(connection, TerminateTask(task, grace), task, on_left)
+        _check_gone(pending.result(Outcome).leftovers, connection.settings.names)
 
 
 def _terminate(

@@ -1,15 +1,17 @@
 """The sisters of an ended job that may still have tasks, and have not been told to end them.
 
-The file is a JSON list, and is there only while it has an entry.
+The file is there only while there are any. It is JSON: the job's `key` in hex, the time `until`
+which they may keep their tasks, and the `sisters`, each a host's name and the fields of its way.
 """
 
 from __future__ import annotations
 
+import json
 import os
-import sys
 from contextlib import suppress
 
 from tm import _runtime
+from tm._errors import TMError
 from tm._records import disk
 from tm._records.header import decode_json, encode_json
 
@@ -17,47 +19,50 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    # The host's `name`, the fields of its `way`, and `until` when it may keep its tasks.
-    Entry = dict[str, Any]
+    Unconfirmed = dict[str, Any]
 
 FILE = "unconfirmed.json"
 DISMISSER = "tm._mother.process.dismisser"
-# Its option to stop once it has tried each sister.
+# With this option it tries each sister, prints those that are left, and leaves them to another.
 ONCE = "--once"
 
 
-def read(folder: str) -> list[Entry]:
+def read(folder: str) -> Unconfirmed | None:
     try:
         data = disk.read(os.path.join(folder, FILE))
     except FileNotFoundError:
-        return []
-    return list(decode_json(os.path.basename(folder), FILE, data))
+        return None
+    return dict(decode_json(os.path.basename(folder), FILE, data))
 
 
-def write(folder: str, entries: list[Entry]) -> None:
+def write(folder: str, left: Unconfirmed) -> None:
+    """A full disk or a deleted record must not keep the sisters from being told."""
     path = os.path.join(folder, FILE)
-    if entries:
-        disk.replace(path, encode_json(entries))
-    else:
-        with suppress(FileNotFoundError):
+    with suppress(OSError):
+        if left["sisters"]:
+            disk.replace(path, encode_json(left))
+        else:
             os.unlink(path)
 
 
-def try_once(folder: str) -> list[Entry]:
-    """Returns those that have still not confirmed."""
+def try_once(folder: str, left: Unconfirmed) -> list[str]:
+    """Returns the hosts that have still not confirmed."""
     import subprocess
 
     argv = [*_runtime.module_argv(DISMISSER), folder, ONCE]
-    subprocess.run(argv, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, cwd="/")
-    return read(folder)
-
-
-def keep_trying(folder: str) -> None:
-    """Starts a process that outlasts us, unless the job has one on this machine."""
-    import subprocess
-
-    null, argv = subprocess.DEVNULL, [*_runtime.module_argv(DISMISSER), folder]
     try:
-        subprocess.run(argv, stdin=null, stdout=null, stderr=null, cwd="/")
-    except OSError as error:
-        print(f"tm: cannot keep trying to reach the job's hosts: {error}", file=sys.stderr)
+        done = subprocess.run(argv, input=encode_json(left), stdout=subprocess.PIPE, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise TMError(f"cannot try to reach the job's lost hosts: {error}") from None
+    return list(json.loads(done.stdout))
+
+
+def keep_trying(folder: str, left: Unconfirmed) -> None:
+    """Starts a process that outlasts this one."""
+    from subprocess import DEVNULL, PIPE, Popen
+
+    argv = [*_runtime.module_argv(DISMISSER), folder]
+    child = Popen(argv, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL, cwd="/", start_new_session=True)
+    assert child.stdin
+    with child.stdin:
+        child.stdin.write(encode_json(left))

@@ -26,6 +26,7 @@ class Pool(Sweep):
     def __init__(self, job: Job, caller: Caller, asked: RunPool, body: Body) -> None:
         super().__init__(job, caller, asked.sweep, body)
         self._account, self._origin = job.account, job.origin
+        self._membership = job.membership
         self._tell_client = caller.tell
         self._argv = asked.argv
         self._workers: dict[int, tuple[Attempts, int]] = {}  # by rank, with their hosts
@@ -81,9 +82,14 @@ class Pool(Sweep):
                     self._tell_client(RetireWorker(rank))
 
     def attempted(self, command: Command, end: ItemEnd, hosts: Sequence[int]) -> None:
-        del self._workers[command.rank]
-        self._is_stalled = False
-        self.report(end)
+        def report() -> None:
+            del self._workers[command.rank]
+            self._is_stalled = False
+            self.report(end)
+            self._account.wake()
+
+        # The client deals the worker's calls out again.
+        self._membership.once_stopped(hosts, report)
 
     def evicted(self, command: Command, end: ItemEnd, hosts: Sequence[int]) -> None:
         self.attempted(command, end.replace(error="its host left the job"), hosts)

@@ -123,13 +123,15 @@ class Linker:
             return False
         search.failure = (dialler, dropped.error)
         member.awaits_mother = False
-        search.timeouts += dropped.error in (ETIME, ETIMEDOUT)
-        if dialler != MOTHER and not member.was_dialled and member.way and member.way.stream:
+        has_login = member.way and (member.way.stream or member.way.is_bridged())
+        if dialler != MOTHER and not member.was_dialled and has_login:
             member.is_walled = True
             self._timeout_if_maybe_walled = FIND_ANOTHER_WALL
             if self._peers_connect is None:
                 self._peers_connect = False
                 self.release(list(self._waiting))
+        else:
+            search.timeouts += dropped.error in (ETIME, ETIMEDOUT)
         if dropped.attempt == member.attempt and search.dialler is not None:
             self._try_another(host)
         return True

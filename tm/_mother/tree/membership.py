@@ -39,11 +39,6 @@ from tm._wire.schema import pack
 from tm._wire.timing import Timing
 
 
-def longest_doubt(settings: HostSettings, timing: Timing) -> float:
-    """For how long a host that nobody reaches may keep its tasks."""
-    return max(settings.orphan_timeout, settings.patience_for_mother) + timing.time_to_stop
-
-
 class Membership:
     def __init__(
         self,
@@ -74,7 +69,9 @@ class Membership:
         self._dismissals = Dismissals(
             origin, self._roots, network, partial(self.tree.children, MOTHER)
         )
-        self._longest_doubt = longest_doubt(settings, timing)
+        # For how long a lost host that nobody reaches may keep its tasks.
+        orphan_patience = max(settings.orphan_timeout, settings.patience_for_mother)
+        self.longest_doubt = orphan_patience + timing.time_to_stop
         # What is to be called once the tasks of some hosts may start elsewhere.
         self._awaiting: list[tuple[Collection[int], Callable[[], object]]] = []
         self._shape = Shape(len(names), fanout)
@@ -408,7 +405,7 @@ class Membership:
         overdue = partial(replace, sister._replace(is_awaited=False))
         timers = [
             call_later(self._timing.time_to_stop, overdue),
-            call_later(self._longest_doubt, partial(self._dismissals.confirm, label)),
+            call_later(self.longest_doubt, partial(self._dismissals.confirm, label)),
         ]
         self._dismissals.begin(sister.way, sister.was_dialled, confirmed)
         if self._has_deputy and not host:
