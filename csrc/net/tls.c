@@ -18,7 +18,11 @@ static BIO_METHOD *transport;
 static int transport_read(BIO *bio, char *into, size_t size, size_t *got) {
     stream *self = BIO_get_data(bio);
     BIO_clear_retry_flags(bio);
-    if (!self->open && BIO_number_read(bio) > MAX_HANDSHAKE) self->error = EACCES;
+    if (!self->open) {
+        size_t left = MAX_HANDSHAKE - BIO_number_read(bio);
+        if (size > left) size = left;
+        if (!left) self->error = EACCES;
+    }
     *got = self->error ? 0 : stream_receive(self, into, size);
     if (!*got) BIO_set_retry_read(bio);
     return *got > 0;

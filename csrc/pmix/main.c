@@ -70,7 +70,11 @@ static msg_serve read_plan(void) {
     if (!letter.type || letter.type->tag != TAG_SERVE) give_up("the helper was told nothing");
     letter.raw.data = slice_text(letter.raw); /* The plan points into it for good. */
     buffer_remove(&unread, unread.data, size);
-    return read_serve(letter);
+    msg_serve plan = read_serve(letter);
+    if (plan.own_host < 0 || (size_t)plan.own_host >= plan.hosts.count ||
+        plan.namespace.size >= sizeof(pmix_process){0}.space)
+        give_up("the launch makes no sense");
+    return plan;
 }
 
 static void handle_letters(void) {

@@ -5,6 +5,9 @@
 #include <string.h>
 #include <unistd.h>
 
+/* A local rank has 16 bits. */
+enum { MOST_LOCAL_RANKS = UINT16_MAX };
+
 static void add(buffer *infos, const char *key, pmix_value value) {
     pmix_info added = {.value = value};
     (void)snprintf(added.key, sizeof added.key, "%s", key);
@@ -29,18 +32,29 @@ char *own_host_name(const msg_serve *plan) {
     return slice_text(name);
 }
 
+/* Moves `at` past a comma or a bracket, and a number. */
+static size_t take_number(char **at) {
+    if (**at != ',' && **at != '(') give_up("the launch makes no sense");
+    return strtoul(*at + 1, at, 10);
+}
+
 /* For each host, an array of its ranks. */
 static buffer *deal_ranks(const msg_serve *plan, int *size) {
-    buffer *ranks = must_calloc(plan->hosts.count * sizeof *ranks);
+    size_t host_count = plan->hosts.count;
+    buffer *ranks = must_calloc(host_count * sizeof *ranks);
     char *text = slice_text(plan->mapping);
     uint32_t rank = 0;
     /* Each block is "(first host,hosts,ranks on each)". */
     for (char *at = text; (at = strstr(at, ",("));) {
-        size_t first = strtoul(at + 2, &at, 10), hosts = strtoul(at + 1, &at, 10);
-        size_t each = strtoul(at + 1, &at, 10);
-        for (size_t host = first; host < first + hosts && host < plan->hosts.count; host++)
+        at++;
+        size_t first = take_number(&at), hosts = take_number(&at), each = take_number(&at);
+        if (first >= host_count || hosts > host_count - first) give_up("the launch makes no sense");
+        for (size_t host = first; host < first + hosts; host++) {
+            if (each > MOST_LOCAL_RANKS - COUNT_OF(uint32_t, ranks[host]))
+                give_up("PMIx allows at most %d ranks on a host", MOST_LOCAL_RANKS);
             for (size_t i = 0; i < each; i++, rank++)
                 buffer_append(&ranks[host], &rank, sizeof rank);
+        }
     }
     free(text);
     *size = (int)rank;
@@ -93,13 +107,13 @@ static void add_rank(buffer *infos, uint32_t rank, uint32_t host, uint32_t local
 }
 
 world_size namespace_register(const msg_serve *plan) {
-    static buffer infos, peers;
+    buffer infos = {0}, peers = {0};
     world_size world = {0};
     const buffer *ranks = deal_ranks(plan, &world.size), *ours = &ranks[plan->own_host];
     const char *space = slice_text(plan->namespace), *folder = slice_text(plan->folder);
     uint32_t local_size = COUNT_OF(uint32_t, *ours);
     pmix_process client = {0};
-    if (!local_size || strlen(space) >= sizeof client.space) give_up("the launch makes no sense");
+    if (!local_size) give_up("the launch makes no sense");
     memcpy(client.space, space, strlen(space) + 1);
     world.first_local_rank = *(uint32_t *)ours->data;
 

@@ -96,7 +96,7 @@ int server_start(const msg_serve *plan) {
                                        .abort = on_abort,
                                        .fence = on_fence,
                                        .control = on_control};
-    static buffer infos;
+    buffer infos = {0};
     const char *folder = slice_text(plan->folder);
     /* The ranks were told these before there was a server to ask: see `world.py`. */
     setenv("PMIX_MCA_gds", "hash", true);
