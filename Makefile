@@ -28,7 +28,7 @@ test-clusters: build
 test-c: build
 	$(CONTAINED) $(MAKE) -C tests/c
 	tests/c/sanitized.sh build/c-tests/tm-sister \
-		tests/system/test_sister.py tests/system/test_chaos.py
+		tests/system/test_sister.py tests/system/test_chaos.py tests/system/test_pmix.py
 	LIBTM_CLIENT=$(CURDIR)/build/c-tests/libtm_client tests/c/sanitized.sh \
 		build/c-tests/tm-sister tests/system/test_libtm.py -k 'not linking'
 

@@ -83,3 +83,15 @@ static void compose_at(slice *choices, const wire_type *type, buffer *into, int 
 void compose(slice *choices, const wire_type *type, buffer *into) {
     compose_at(choices, type, into, 0);
 }
+
+void compose_letter(slice *choices, const wire_type *type, buffer *into) {
+    size_t start = into->size;
+    uint32_t size = 0;
+    buffer_append(into, &size, sizeof size);
+    compose(choices, type, into);
+    size = (uint32_t)(into->size - start - sizeof size);
+    memcpy(into->data + start, &size, sizeof size);
+    if (choose(choices) < 224) return;
+    size_t place = start + choose(choices) % (into->size - start);
+    into->data[place] = (char)choose(choices);
+}

@@ -24,5 +24,7 @@ blob pattern(size_t size);
 unsigned choose(slice *choices);
 /* Appends a valid value of the type. Most of its numbers are small, so that they clash. */
 void compose(slice *choices, const wire_type *type, buffer *into);
+/* The same behind its size, as between a sister and its PMIx helper; and now and then damaged. */
+void compose_letter(slice *choices, const wire_type *type, buffer *into);
 
 #endif
