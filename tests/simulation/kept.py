@@ -16,7 +16,7 @@ from tm._mother.takeover.checkpointer import Checkpointer
 from tm._mother.takeover.history import History
 from tm._wire import takeover
 from tm._wire.calls import RunLaunch, SpawnTasks
-from tm._wire.frames import TERM_STEP, VERSION, AsClient, Call, Failed, Hello, Refused, Succeeded
+from tm._wire.frames import TERM_STEP, VERSION, AsClient, Call, Failed, Hello, Succeeded
 from tm._wire.launch import STDOUT, TASK_END, Rules
 from tm._wire.orders import AT_EXEC, Exited, Finish, NotStarted, Output, Spawn, Started
 from tm._wire.placement import spans_of, tasks_on
@@ -121,6 +121,8 @@ class KeptTrial:
     def serve(self, assembly, recorder, repeats):
         self.assembly, self.job = assembly, assembly.job
         self.job.membership.is_excused = lambda: True
+        # A real clock skips the time for which she stands still, and this one does not.
+        assembly.switchboard._refuse_if_cut_off = lambda *_: None
         self.checkpointer = Checkpointer(self.job, recorder, lambda: self.world.now, repeats)
 
     def everywhere(self):
@@ -161,8 +163,6 @@ class KeptTrial:
 
     def hear(self, frame):
         assert not isinstance(frame, Failed), frame
-        if isinstance(frame, Refused) and not self.assembly.switchboard._clients:
-            self.greet()  # She reached no host just then.
         if isinstance(frame, Succeeded):
             del self.pending[frame.id]
             self.results[frame.id] = frame.result

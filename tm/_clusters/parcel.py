@@ -51,7 +51,8 @@ _m=${_m#* };
 _SHARED = 'for _f in %PATH%-$_m %PATH%; do _run "$@"; done;'
 _LOOK = '_each _run "$@";'
 _ASK = 'read -r _k; echo "%WANTED% %LABEL% $_m"; read -r _s || exit 0; eval "$_s"'
-_GIVE_UP = '_fail "its copy of tm-sister has been removed"'
+# The status tells a host that has been reached from a login that has failed.
+_GIVE_UP = '(_fail "its copy of tm-sister has been removed"); exit 127'
 _GARBLED = '_fail "its request for tm-sister was garbled; try again"'
 
 # The sister can be read only once, so a folder is first tried with as many zeros. Where hosts

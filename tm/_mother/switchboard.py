@@ -15,6 +15,7 @@ from tm._wire.families import Frame
 from tm._wire.frames import DATA, MOTHER, VERSION, AsClient, Call, Hello, Refused, Resized, Welcome
 from tm._wire.orders import FromClient, ToClient
 from tm._wire.schema import pack
+from tm._wire.timing import LAST_CHANCE
 
 if TYPE_CHECKING:
     from tm._wire.schema import Body
@@ -99,7 +100,7 @@ class Switchboard:
         else:
             welcome()
             if job.membership.is_cut_off:
-                patience = job.settings.host_timeout / 3
+                patience = max(job.settings.host_timeout / 3, 2 * LAST_CHANCE)
                 job.network.call_later(patience, partial(self._refuse_if_cut_off, route, client))
 
     def _refuse_if_cut_off(self, route: Route, client: Client) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from tm._errors import TM_ESYSTEM, TMError
+from tm._errors import TM_ENOTCONNECTED, TM_ESYSTEM, TMError
 from tm._limits import MAX_TASKS_PER_LAUNCH
 from tm._mother.calls.base import Calls, Handlers
 from tm._mother.clients import Caller
@@ -17,7 +17,7 @@ from tm._wire.calls import HostsAnswered, JobStatus, KillIn, Numbers, Outcome, S
 from tm._wire.families import Answer, Order, Result
 from tm._wire.launch import PagedOut, Processes
 from tm._wire.orders import ListProcesses, Resume, Suspend, Terminate
-from tm._wire.status import DEFAULT_GRACE, RUNNING
+from tm._wire.status import DEFAULT_GRACE, LOST, RUNNING
 
 if TYPE_CHECKING:
     from tm._wire.schema import Body
@@ -88,11 +88,16 @@ class LifeCalls(Calls):
             job.tasks.killed.add(task)
             job.remember(TaskKilled(task))
         caller.tell(KillIn(grace))
-        job.origin.scatter(
-            Terminate(grace),
-            job.table.select([task]),
-            done=lambda gather: caller.succeed(Outcome(leftovers=leftovers_in(gather.answers))),
-        )
+
+        def done(gather: Gather) -> None:
+            host = job.table.host[task]
+            if job.table.status[task] == LOST and job.membership.members[host].unconfirmed:
+                why = f"cannot reach {job.names[host]}, where task {task} may still be running"
+                caller.fail(TM_ENOTCONNECTED, f"{why}. Mother superior keeps trying")
+            else:
+                caller.succeed(Outcome(leftovers=leftovers_in(gather.answers)))
+
+        job.origin.scatter(Terminate(grace), job.table.select([task]), done=done)
 
     def _suspend(self, caller: Caller, asked: calls.SuspendJob, _: Body) -> None:
         def result(gather: Gather) -> Suspension:

@@ -11,6 +11,7 @@ How she comes to a job:
     keeper       her parent, which replaces her if a kept job loses her
     memo         what she leaves with her keeper, in case the record is deleted
     deputy       stands in for her on the first host
+    dismisser    tells lost hosts to end their tasks, once the job has ended
     stderr       where her failures are printed
 
 The trio program:

@@ -8,6 +8,7 @@ import signal
 import trio
 
 from tm._clusters.base import BatchCluster, Ended
+from tm._files.hostlist import fold
 from tm._mother.job import Job
 from tm._mother.launches.runs import Submitted
 from tm._mother.process import keeper
@@ -107,21 +108,29 @@ class Closing:
         is_elsewhere = where.cluster != "local" and not isinstance(self._cluster, BatchCluster)
         return bool(is_elsewhere and where.orphan_timeout and self._progress.is_running)
 
+    def unconfirmed(self) -> list[str]:
+        """Lost hosts that may still have tasks. Every cluster but ssh ends its sisters itself."""
+        if not self._job or self._cluster.where.cluster != "ssh":
+            return []
+        return [name for name, _ in self._job.membership.unconfirmed()]
+
     # The header
 
     def ending(self, submitted: Submitted | None) -> Ending:
         """Once it `is_over`. `submitted` is the launch of `tm submit`."""
         job, left_behind = self._job, self._driver.left_behind
+        hosts = fold(self.unconfirmed())
+        unreached = hosts and f"at its end, {hosts} could not be told to end its tasks"
         if self._failure or not (job and (end := job.end_result)):
             assert self._failure
-            return self._failure.with_remarks([left_behind])
+            return self._failure.with_remarks([unreached, left_behind])
         ending = self._likeliest_cause(job, end)
         remarks: list[str | None] = [*summary.stuck(end.leftovers, job.names)[:MOST_STUCK_NAMED]]
         if submitted and not ending.reason:
             remarks.insert(0, what_failed(submitted) if end.state != "killed" else None)
             remarks.append(summary.killed(end.leftovers, job.names, "job"))
         remarks += self._growing.left_behind if self._growing else ()
-        return ending.with_remarks([*remarks, left_behind])
+        return ending.with_remarks([*remarks, unreached, left_behind])
 
     def _likeliest_cause(self, job: Job, end: JobEnd) -> Ending:
         progress, absence = self._progress, self._links.absence

@@ -282,6 +282,11 @@ class Life:
             self._links.cancel_timers()
             self._links.on_idle = lambda: None
             self._links.flush()
+            if self._closing.unconfirmed():
+                from tm._mother.process.dismisser import hand_over
+
+                charge = self._charge
+                hand_over(charge.registry.folder(charge.order.id), charge.key, job.membership)
         self._recorder.hurry()
         self._links.dialler.close()
         await self._links.drain()
