@@ -12,7 +12,27 @@ typedef struct {
     process process;
     int64_t task;
     bool is_first; /* the one that `tm_attach` named, and no descendant */
+    int handle;    /* A pidfd, or 0. It still names the process if /proc hides that. */
 } adoptee;
+
+static void remember(buffer *adoptees, adoptee added) {
+    bool holds_handle = added.is_first || added.process.is_hidden;
+    int handle = holds_handle ? process_open(&added.process) : -1;
+    added.handle = handle > 0 ? handle : 0;
+    buffer_append(adoptees, &added, sizeof added);
+}
+
+/* Returns false if it is gone. */
+static bool refresh(adoptee *self) {
+    process now;
+    if (!self->process.is_hidden && process_read_again(&self->process, &now))
+        self->process = now;
+    else if (self->handle && !handle_has_exited(self->handle))
+        process_hide(&self->process);
+    else
+        return false;
+    return true;
+}
 
 static bool holds(const buffer *adoptees, int pid) {
     FOR_EACH(adoptee, each, *adoptees) {
@@ -53,7 +73,7 @@ static void add_descendants(buffer *found, adoptee top, const buffer *our_line) 
                            (each->parent < 0 || all[each->parent].is_adopted);
         if (each->is_adopted && !process_is_dead(&each->process) &&
             !holds(found, each->process.pid))
-            buffer_append(found, &(adoptee){each->process, top.task, false}, sizeof top);
+            remember(found, (adoptee){.process = each->process, .task = top.task});
     }
     buffer_free(&below);
 }
@@ -62,12 +82,16 @@ static void look_again(host *self) {
     buffer found = {0}, our_line = own_line(self);
     FOR_EACH(adoptee, known, self->adopted) {
         adoptee now = *known;
-        bool is_there = process_read_again(&known->process, &now.process);
+        bool is_there = refresh(&now);
         /* Only its own parent is told how it ended, but a zombie shows it. */
-        int status = is_there ? status_of(now.process.wait_status) : STATUS_UNKNOWN;
-        if (is_there && !process_is_dead(&now.process))
+        bool is_shown = is_there && !now.process.is_hidden;
+        int status = is_shown ? status_of(now.process.wait_status) : STATUS_UNKNOWN;
+        if (is_there && !process_is_dead(&now.process)) {
             buffer_append(&found, &now, sizeof now);
-        else if (known->is_first)
+            continue;
+        }
+        if (known->handle) close(known->handle);
+        if (known->is_first)
             outbox_push(self, true,
                         NEW_EXITED(known->task, status, true, false, 0, 0, 0, 0, false, {0}),
                         (blob){0});
@@ -85,7 +109,10 @@ static void look_again(host *self) {
 void adoption_members(host *self, buffer *members) {
     if (self->adopted.size) look_again(self);
     FOR_EACH(adoptee, each, self->adopted) {
-        member added = {.process = each->process, .is_adopted = true, .task = each->task};
+        member added = {.process = each->process,
+                        .is_adopted = true,
+                        .handle = each->handle,
+                        .task = each->task};
         buffer_append(members, &added, sizeof added);
     }
 }
@@ -139,7 +166,7 @@ void adoption_adopt(host *self, const errand *order) {
                              : NEW_NOT_ADOPTED(self->index, obstacle));
     buffer_free(&command);
     if (obstacle >= 0) return;
-    buffer_append(&self->adopted, &added, sizeof added);
+    remember(&self->adopted, added);
     if (added.task > self->last_task) self->last_task = added.task;
     /* It may exit, and orphan its children, before the first poll. */
     poll_adopted(&self->adoption_poll);

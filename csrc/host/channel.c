@@ -46,8 +46,9 @@ static bool is_readable(const channel *self) {
 void channels_watch(task *owner) {
     for (channel *each = owner->channels; each < owner->channels + CHANNELS; each++) {
         uint32_t wanted = (is_readable(each) ? EPOLLIN : 0) | (each->input.first ? EPOLLOUT : 0);
-        if (each->watch.fd >= 0 && !watch_want(owner->host->loop, &each->watch, wanted))
-            channel_close(each);
+        if (each->watch.fd < 0 || watch_want(owner->host->loop, &each->watch, wanted)) continue;
+        task_abort(owner, "watch the task's input and output", errno);
+        channel_close(each);
     }
 }
 
@@ -96,6 +97,11 @@ static void deliver(channel *self, blob data) {
                     NEW_OUTPUT(owner->id, kind, spend(owner, (int64_t)data.size)), data);
 }
 
+/* How a pipe, a terminal and a socket say that the task has closed its end. */
+static bool is_hangup(int error) {
+    return error == EPIPE || error == EIO || error == ECONNRESET;
+}
+
 /* Returns whether it read anything. */
 static bool read_once(channel *self) {
     if (!is_readable(self)) return false;
@@ -107,6 +113,7 @@ static bool read_once(channel *self) {
     } else if (size < 0 && errno == EAGAIN) {
         self->own_left = 0;
     } else {
+        if (size < 0 && !is_hangup(errno)) task_abort(self->task, "read the task's output", errno);
         channel_close(self);
         if (kind_of(self) == FILE_CHANNEL) appender_flush(self->task->appender);
     }
@@ -127,6 +134,7 @@ static void write_input(channel *self) {
             write(self->watch.fd, next->body.data + next->done, next->body.size - next->done);
         if (size < 0 && errno == EAGAIN) return;
         if (size < 0) {
+            if (!is_hangup(errno)) task_abort(self->task, "write the task's input", errno);
             queue_clear(&self->input);
             self->input_ends = kind_of(self) == STDIN_CHANNEL;
         } else if ((next->done += size) == next->body.size) {

@@ -55,6 +55,8 @@ void control_resume(host *self, const errand *order);
 
 /* terminate.c */
 void control_terminate(host *self, const errand *order);
+/* KILL for all its processes, from a later event of the loop. */
+void control_end_task(task *ended);
 void control_finish(host *self, const errand *order);
 
 /* suspend.c */

@@ -1,6 +1,7 @@
 #include "host/descent.h"
 #include <dirent.h>
 #include <errno.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,21 +15,31 @@
 #define SYS_pidfd_open 434
 #endif
 
+enum { MOST_PIDS = 1 << 22 };
+
 typedef struct {
     buffer *found;
-    buffer text;
-    buffer everyone; /* of process, where the kernel does not list children */
+    buffer text, pids;
+    buffer everyone; /* of process, read once a parent's children are not listed */
 } search;
 
-static void add_children_of_thread(search *self, int pid, int thread) {
+static bool has_child(idtype_t kind, int id) {
+    siginfo_t child;
+    return !waitid(kind, id, &child, WEXITED | WNOHANG | WNOWAIT | __WALL);
+}
+
+static void search_free(search *self) {
+    buffer_free(&self->text);
+    buffer_free(&self->pids);
+    buffer_free(&self->everyone);
+}
+
+static void list_children_of_thread(search *self, int pid, int thread) {
     char name[48];
     (void)snprintf(name, sizeof name, "task/%d/children", thread);
     if (!procfs_read_of(pid, name, &self->text, SIZE_MAX)) return;
     slice listed = buffer_slice(&self->text);
-    member child = {0};
-    for (int each; procfs_next_pid(&listed, &each);)
-        if (process_read(each, &child.process) && child.process.ppid == pid)
-            buffer_append(self->found, &child, sizeof child);
+    for (int each; procfs_next_pid(&listed, &each);) buffer_append(&self->pids, &each, sizeof each);
 }
 
 static int next_number(DIR *folder) {
@@ -39,17 +50,66 @@ static int next_number(DIR *folder) {
     return 0;
 }
 
-static void add_listed_children(search *self, const process *parent) {
+/* Replaces `pids`. The kernel lists hidden children too, in the order in which they came. */
+static void list_children(search *self, const process *parent) {
+    self->pids.size = 0;
     if (parent->threads <= 1) {
-        add_children_of_thread(self, parent->pid, parent->pid);
+        list_children_of_thread(self, parent->pid, parent->pid);
         return;
     }
     char path[32];
     (void)snprintf(path, sizeof path, "/proc/%d/task", parent->pid);
     DIR *threads = opendir(path);
     if (!threads) return;
-    for (int each; (each = next_number(threads));) add_children_of_thread(self, parent->pid, each);
+    for (int each; (each = next_number(threads));) list_children_of_thread(self, parent->pid, each);
     closedir(threads);
+}
+
+bool handle_has_exited(int handle) {
+    return poll(&(struct pollfd){handle, POLLIN, 0}, 1, 0) > 0;
+}
+
+void process_hide(process *self) {
+    int handle = (int)syscall(SYS_pidfd_open, self->pid, 0);
+    *self = (process){.pid = self->pid,
+                      .ppid = self->ppid,
+                      .group = getpgid(self->pid),
+                      .session = getsid(self->pid),
+                      .state = handle >= 0 && handle_has_exited(handle) ? 'Z' : '?',
+                      .is_hidden = true,
+                      .handled = UINT32_MAX,
+                      .start = self->start,
+                      .name = "hidden by /proc"};
+    if (handle >= 0) close(handle);
+}
+
+static bool read_child(int pid, const process *parent, process *into) {
+    if (process_read(pid, into)) return into->ppid == parent->pid;
+    *into = (process){.pid = pid, .ppid = parent->pid, .start = parent->start};
+    process_hide(into);
+    return into->session >= 0;
+}
+
+static void add_listed_children(search *self, const process *parent) {
+    list_children(self, parent);
+    member child = {0};
+    FOR_EACH(int, pid, self->pids) {
+        if (read_child(*pid, parent, &child.process))
+            buffer_append(self->found, &child, sizeof child);
+    }
+}
+
+/* A hidden process has no start time to check, so its parent must still list it. */
+static bool find_again(const process *known, process *into) {
+    if (!known->is_hidden) return process_read_again(known, into);
+    process parent = {.pid = known->ppid, .start = known->start};
+    if (!process_read_again(&parent, &parent)) return false;
+    search self = {0};
+    list_children(&self, &parent);
+    bool is_listed = false;
+    FOR_EACH(int, pid, self.pids) is_listed |= *pid == known->pid;
+    search_free(&self);
+    return is_listed && read_child(known->pid, &parent, into);
 }
 
 static void read_everyone(buffer *everyone) {
@@ -62,10 +122,24 @@ static void read_everyone(buffer *everyone) {
 }
 
 static void add_scanned_children(search *self, const process *parent) {
+    if (!self->everyone.size) read_everyone(&self->everyone);
     FOR_EACH(process, other, self->everyone) {
         if (other->ppid == parent->pid && other->start >= parent->start)
             buffer_append(self->found, &(member){.process = *other}, sizeof(member));
     }
+}
+
+/* Without the kernel's list, the only way to find these is to ask about every pid. */
+static void add_own_hidden_children(search *self, const process *own) {
+    if (!access("/proc/1/stat", R_OK)) return;
+    int end = MOST_PIDS;
+    if (procfs_read("/proc/sys/kernel/pid_max", &self->text, SIZE_MAX))
+        procfs_next_pid(&(slice){self->text.data, self->text.size}, &end);
+    member child = {0};
+    for (int pid = 2; pid < end; pid++)
+        if (has_child(P_PID, pid) && read_child(pid, own, &child.process) &&
+            child.process.is_hidden)
+            buffer_append(self->found, &child, sizeof child);
 }
 
 static bool kernel_lists_children(void) {
@@ -77,17 +151,17 @@ static bool kernel_lists_children(void) {
 
 static void walk(const process *root, bool is_us, buffer *found) {
     search self = {.found = found};
-    if (!kernel_lists_children()) read_everyone(&self.everyone);
     member parent = {.process = *root};
     for (size_t next = COUNT_OF(member, *found), place = SIZE_MAX;; place = next++) {
         size_t before = COUNT_OF(member, *found);
         bool is_ours = is_us && place == SIZE_MAX;
-        (kernel_lists_children() ? add_listed_children : add_scanned_children)(&self,
-                                                                               &parent.process);
+        bool is_listed = kernel_lists_children() && !parent.process.is_hidden;
+        (is_listed ? add_listed_children : add_scanned_children)(&self, &parent.process);
+        if (is_ours && !is_listed) add_own_hidden_children(&self, root);
         /* If the parent's pid has passed to a stranger, those were the stranger's children. */
         process again;
         if (COUNT_OF(member, *found) > before && !is_ours && !parent.is_child &&
-            !process_read_again(&parent.process, &again))
+            !find_again(&parent.process, &again))
             found->size = before * sizeof parent;
         member *all = (member *)found->data;
         for (size_t i = before; i < COUNT_OF(member, *found); i++) {
@@ -97,8 +171,7 @@ static void walk(const process *root, bool is_us, buffer *found) {
         if (next >= COUNT_OF(member, *found)) break;
         parent = all[next];
     }
-    buffer_free(&self.text);
-    buffer_free(&self.everyone);
+    search_free(&self);
 }
 
 void descendants_of(const process *root, buffer *found) {
@@ -111,8 +184,7 @@ void own_descendants(buffer *found) {
 }
 
 bool has_children(void) {
-    siginfo_t child;
-    return !waitid(P_ALL, 0, &child, WEXITED | WNOHANG | WNOWAIT | __WALL);
+    return has_child(P_ALL, 0);
 }
 
 /* A descendant outside our session is in one that another descendant made, so its whole group
@@ -126,23 +198,28 @@ int process_open(const process *known) {
     /* Opened before the check, a pidfd cannot come to mean another process after it. */
     int handle = (int)syscall(SYS_pidfd_open, known->pid, 0);
     process again;
-    if (handle < 0 || process_read_again(known, &again)) return handle;
+    if (handle < 0 || find_again(known, &again)) return handle;
     close(handle);
     errno = ESRCH;
     return -1;
 }
 
+static int handle_signal(int handle, int signal) {
+    return syscall(SYS_pidfd_send_signal, handle, signal, NULL, 0) ? errno : 0;
+}
+
 int member_signal(const member *self, int signal, bool with_group) {
     int pid = self->process.pid;
     if (pid <= 1 || pid == getpid()) return EINVAL;
+    if (self->handle) return handle_signal(self->handle, signal);
     member now = *self;
     int handle = self->is_child || with_group ? -1 : process_open(&self->process);
     if (handle >= 0) {
-        int error = syscall(SYS_pidfd_send_signal, handle, signal, NULL, 0) ? errno : 0;
+        int error = handle_signal(handle, signal);
         close(handle);
         return error;
     }
-    if (!self->is_child && !process_read_again(&self->process, &now.process)) return ESRCH;
+    if (!self->is_child && !find_again(&self->process, &now.process)) return ESRCH;
     int group = with_group ? member_group(&now) : 0;
     return kill(group ? -group : pid, signal) ? errno : 0;
 }

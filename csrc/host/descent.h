@@ -9,6 +9,7 @@ typedef struct {
     /* Our own child, whose pid cannot be reused. So no list may be kept across a reaping. */
     bool is_child;
     bool is_adopted;
+    int handle;   /* a pidfd that someone holds for it, or 0 */
     int64_t task; /* 0 if it cannot be traced to one */
 } member;
 
@@ -16,6 +17,8 @@ typedef struct {
 void descendants_of(const process *root, buffer *found);
 void own_descendants(buffer *found);
 bool has_children(void);
+/* Makes a hidden process of one that is known to be there, but that /proc does not show. */
+void process_hide(process *self);
 
 /* A signal to the group also reaches the child that a member is forking at that moment. This is
  * the group that may be signalled in place of the member, or 0. */
@@ -26,5 +29,6 @@ int member_signal(const member *self, int signal, bool with_group);
 bool member_is_foreign(const member *self);
 /* Returns a pidfd for that very process, or -1 with errno. */
 int process_open(const process *known);
+bool handle_has_exited(int handle);
 
 #endif

@@ -56,10 +56,10 @@ static void describe(const host *self, const buffer *members, wire_items *proces
                            .ppid = known->ppid,
                            .state = {known->state == 'z' ? "Z" : &known->state, 1},
                            .cpu = (double)known->cpu / rate,
-                           .age = (now - (double)known->start) / rate,
+                           .age = known->is_hidden ? 0 : (now - (double)known->start) / rate,
                            .command = command_of(known, owner, &text),
                            .is_foreign = member_is_foreign(each)};
-        if (inspect_memory(known->pid, &row.resident, &row.locked))
+        if (inspect_memory(known->pid, &row.resident, &row.locked) || known->is_hidden)
             wire_add(processes, (wire_any){.type = &TYPE_PROCESS, .value = &row});
     }
     buffer_free(&text);

@@ -6,9 +6,12 @@
 /* A pid and a start time name a process for good; a pid alone does not. */
 typedef struct {
     int pid, ppid, group, session, threads;
-    /* The kernel's letter; or 'z' if the first thread has exited and others still run. */
+    /* The kernel's letter; 'z' if the first thread has exited and others still run; or '?'. */
     char state;
     bool is_exiting;
+    /* Mounted with `hidepid`, /proc withholds a process that we may not trace. Only its ids are
+     * known, and `start` is its parent's. */
+    bool is_hidden;
     int wait_status;     /* of a zombie */
     uint32_t handled;    /* a bit for each signal that it catches, ignores or blocks */
     uint64_t start, cpu; /* in clock ticks */

@@ -38,10 +38,10 @@ struct host {
     timer pacing;
     size_t file_chores; /* reads and writes of output files that are under way */
 
-    /* A task's first process leads a session, which may outlive it. */
-    buffer ended_sessions;
+    buffer sessions; /* whose task is known, other than those of live first processes */
     size_t sessions_after_pruning;
-    buffer spared; /* ranges of the tasks whose processes may outlive the job */
+    bool has_forgotten_tasks; /* An orphan may come from a task that has been pruned. */
+    buffer spared;            /* ranges of the tasks whose processes may outlive the job */
 
     buffer adopted; /* of adoptee */
     timer adoption_poll;

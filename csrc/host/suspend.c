@@ -37,9 +37,9 @@ static void conclude(suspension *self, const buffer *running) {
 }
 
 /* One that waits in the kernel, as a vfork parent does for its stopped child, will stop before it
- * runs another instruction. */
+ * runs another instruction. So will a hidden one, whose state cannot be read. */
 static bool is_running(const suspension *self, const process *each) {
-    return !strchr(set_has(&self->stopped, each->pid) ? "TtZXDz" : "TtZX", each->state);
+    return !strchr(set_has(&self->stopped, each->pid) ? "TtZXDz?" : "TtZX", each->state);
 }
 
 static void stop(operation *base) {
@@ -60,7 +60,7 @@ static void stop(operation *base) {
         set_clear(&base->told);
         FOR_EACH(member, each, running) {
             operation_signal(base, each, SIGSTOP, 0);
-            set_add(&self->stopped, each->process.pid);
+            if (!member_is_foreign(each)) set_add(&self->stopped, each->process.pid);
         }
         operation_pause(base, INFINITY);
     }

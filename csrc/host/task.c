@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -16,6 +17,8 @@
 static const double LINGER = 0.2;
 /* So that a task which sheds orphans without end cannot hold the loop. */
 enum { REAPS_PER_TURN = 1024 };
+/* What epoll means by ENOSPC. */
+static const char TOO_MANY_WATCHES[] = "the limit fs.epoll.max_user_watches is reached";
 
 task *task_new(launch *owner, int64_t id, int64_t credit) {
     task *self = must_calloc(sizeof *self), **bucket = &owner->host->by_id[(uint64_t)id % BUCKETS];
@@ -70,6 +73,24 @@ void task_discard(task *self) {
     task_free(self);
 }
 
+void task_say(const task *self, const char *what, const char *subject, const char *why) {
+    buffer text = {0};
+    buffer_print(&text, "tm: %s%s: %s\n", what, subject, why);
+    blob data = blob_copy(text.data, text.size);
+    outbox_push(self->host, self->is_logged, NEW_OUTPUT(self->id, WIRE_STDERR, 0), data);
+    blob_release(data);
+    buffer_free(&text);
+}
+
+void task_abort(task *self, const char *what, int error) {
+    if (self->is_aborted) return;
+    self->is_aborted = true;
+    task_say(self, "cannot ", what, error == ENOSPC ? TOO_MANY_WATCHES : strerror(error));
+    /* At once, or it would take the closing of its stdin for the end of the input. */
+    if (!self->has_exited && kill(-self->pid, SIGKILL)) kill(self->pid, SIGKILL);
+    if (self->launch) control_end_task(self);
+}
+
 /* The start */
 
 static wire_any explain(const task *self, msg_not_started *failure) {
@@ -109,12 +130,14 @@ static bool report_start(task *self) {
 }
 
 void task_look(task *self) {
-    if (!task_read_exec_pipe(self))
-        watch_want(self->host->loop, &self->exec_pipe, EPOLLIN);
-    else if (self->child->error) /* It is exiting, and is reported when it is reaped. */
+    if (!task_read_exec_pipe(self)) {
+        if (!watch_want(self->host->loop, &self->exec_pipe, EPOLLIN))
+            task_abort(self, "watch the task's start", errno);
+    } else if (self->child->error) { /* It is exiting, and is reported when it is reaped. */
         watch_close(self->host->loop, &self->exec_pipe);
-    else
+    } else {
         report_start(self);
+    }
 }
 
 static void exec_pipe_ready(watch *exec_pipe, uint32_t events) {
@@ -127,6 +150,7 @@ bool task_start(task *self) {
     clock_gettime(CLOCK_REALTIME, &now);
     self->started = (double)now.tv_sec + (double)now.tv_nsec / 1e9;
     self->started_in_loop = loop_time(self->host->loop);
+    self->began = ticks_since_boot();
     task_exec(self, exec_pipe_ready);
     if (!self->pid) return report_start(self);
     task **bucket = &self->host->by_pid[(unsigned)self->pid % BUCKETS];
@@ -158,7 +182,7 @@ static void linger_over(timer *fired) {
 }
 
 static bool was_interrupted(const task *self) {
-    return self->was_told_to_end && (self->status || self->minds_being_told);
+    return self->was_told_to_end && !self->is_aborted && (self->status || self->minds_being_told);
 }
 
 static bool has_failed(const task *self) {
@@ -193,6 +217,7 @@ void task_settle(task *self) {
     if (!self->has_started || !self->has_exited) return;
     if (self->launch) {
         if (self->appender && !appender_has_finished(self->appender)) return;
+        if (self->is_aborted) self->status = STATUS_CANNOT_EXECUTE;
         if (has_failed(self) && !tail_is_ready(self)) return;
         report_exit(self);
     }

@@ -92,11 +92,13 @@ struct task {
     double look_at;
     int pid, status;
     double started, started_in_loop; /* by the wall clock, and by the loop's */
+    double began;                    /* in ticks since boot */
     double seconds;
     int64_t max_rss;
     bool has_started, has_exited, is_drained;
     /* It was signalled to end; and could then exit with 0 although its work was cut short. */
     bool was_told_to_end, minds_being_told;
+    bool is_aborted;
     bool is_doomed; /* by a Terminate, which also takes what it has started */
 
     channel channels[CHANNELS];
@@ -167,6 +169,10 @@ task *task_new(launch *owner, int64_t id, int64_t credit);
 task *task_find(const host *owner, int64_t id);
 /* For one that has no process, and never will. */
 void task_discard(task *self);
+/* Adds a line to its stderr. */
+void task_say(const task *self, const char *what, const char *subject, const char *why);
+/* Kills a task that we cannot serve, and has it fail with 126. `what` follows "cannot". */
+void task_abort(task *self, const char *what, int error);
 /* Only tasks that have not been reaped have one. */
 task *task_with_pid(const host *owner, int pid);
 /* Gives a queued task its process. Returns false if that failed, and the task is gone. */

@@ -68,7 +68,7 @@ static void list_targets(termination *self) {
     FOR_EACH(member, each, base->members) {
         if (!census_spares(base->host, each))
             ((member *)base->members.data)[kept++] = *each;
-        else if (self->is_final && each->process.state == 'T')
+        else if (self->is_final && (each->process.state == 'T' || each->process.is_hidden))
             member_signal(each, SIGCONT, false); /* After the job, nobody could resume it. */
     }
     base->members.size = kept * sizeof(member);
@@ -171,6 +171,21 @@ static void begin(termination *self) {
 
 void control_terminate(host *self, const errand *order) {
     begin(termination_new(self, order, read_terminate(order->order).grace, true));
+}
+
+static void tell_nobody(void *context) {
+    (void)context;
+}
+
+void control_end_task(task *ended) {
+    termination *made = termination_new(ended->host, NULL, 0, false);
+    operation *base = &made->operation;
+    made->done = tell_nobody;
+    base->tasks.is_partial = true;
+    buffer_append(&base->tasks.ranges, &(msg_range){ended->id, ended->id + 1}, sizeof(msg_range));
+    base->step = step;
+    ended->is_doomed = true;
+    operation_sleep(base, 0);
 }
 
 void control_finish(host *self, const errand *order) {

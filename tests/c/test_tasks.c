@@ -5,6 +5,8 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 
 enum { PLENTY = 1 << 30, ONE_READ = SCRATCH_SIZE };
 
@@ -57,6 +59,15 @@ void __wrap_node_push(node *self, wire_any notice, blob data) {
 standing __wrap_node_standing(const node *self) {
     (void)self;
     return (standing){.memory_limit = PLENTY};
+}
+
+/* Stands in for the C library's. It refuses one addition, once `watches_left` has run out. */
+static int watches_left = -1;
+int epoll_ctl(int epoll, int change, int fd, struct epoll_event *event) {
+    if (change != EPOLL_CTL_ADD || watches_left < 0 || watches_left--)
+        return (int)syscall(SYS_epoll_ctl, epoll, change, fd, event);
+    errno = ENOSPC;
+    return -1;
 }
 
 static void turn(void) {
@@ -225,6 +236,36 @@ static void quick_tasks_each_start_then_exit_and_leave_nothing(void) {
     CHECK(open_descriptors() == before && !has_children() && !tested->launches);
 }
 
+static void check_aborted(void) {
+    UNTIL(seen.over && !has_children() && !tested->operations);
+    const buffer *said = &seen.output[WIRE_STDERR];
+    CHECK(watches_left < 0 && seen.status == 126);
+    CHECK(said->size && memmem(said->data, said->size, "max_user_watches", 16));
+}
+
+static void a_task_whose_pipe_cannot_be_watched_fails(void) {
+    blob data = pattern(1000000);
+    /* Its stdin, stdout and stderr; a slow start comes before them. */
+    for (int refused = 0; refused < 3; refused++) {
+        watches_left = refused;
+        SPAWN(SCRIPT("setsid sleep 100 & wait"));
+        feed(blob_slice(data));
+        check_aborted();
+    }
+    blob_release(data);
+    watches_left = 0;
+    SPAWN(SCRIPT("sleep 100"), .options.terminal = {true, {24, 80}});
+    check_aborted();
+
+    char fifo[sizeof folder + 8];
+    (void)snprintf(fifo, sizeof fifo, "%s.fifo", folder);
+    CHECK(!mkfifo(fifo, 0600));
+    watches_left = 0;
+    SPAWN(SCRIPT("true"), .options.output = slice_of(fifo), .options.output_is_own = true);
+    check_aborted();
+    CHECK(!unlink(fifo));
+}
+
 static void only_the_very_process_is_signalled(void) {
     SPAWN(.argv = BYTES("sleep\00060\0"));
     UNTIL(seen.pid);
@@ -299,6 +340,7 @@ int main(void) {
     RUN(a_terminal_has_the_given_size);
     RUN(output_that_an_orphan_holds_open_is_cut);
     RUN(quick_tasks_each_start_then_exit_and_leave_nothing);
+    RUN(a_task_whose_pipe_cannot_be_watched_fails);
     RUN(only_the_very_process_is_signalled);
     RUN(later_variables_replace_or_remove_earlier_ones);
     RUN(a_large_environment_keeps_each_name_once);
