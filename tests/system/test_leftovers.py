@@ -25,21 +25,13 @@ def pids(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("words", "hints"),
-    [
-        (["run", "sh", "-c", LEAVE], ["--leave-running"]),
-        (["run", "--bash", LEAVE], ["--leave-running"]),
-        (["run", "--shell", LEAVE], ["--leave-running"]),
-        (["run", "--shell", f"{LEAVE}; true &>/dev/null; wait $!"], ["--leave-running", "--bash"]),
-        (["map"], ["--leave-running", "--bash"]),
-    ],
-    ids=["run", "bash", "shell", "shell with &>", "map"],
+    "words", [["run", "sh", "-c", LEAVE], ["run", "--shell", LEAVE], ["map"]], ids=len
 )
-def test_a_jobs_end_says_what_it_killed(world, pids, words, hints):
+def test_a_jobs_end_says_what_it_killed(world, pids, words):
     result = world.tm(words[0], "-N", 2, *words[1:], input=f"{LEAVE}\n" * 2)
     [line] = result.stderr.splitlines()
     assert line.startswith("tm: the job's end killed 2 processes left in the background on node")
-    assert [word for word in line.split() if word.startswith("--")] == hints
+    assert [word for word in line.split() if word.startswith("--")] == ["--leave-running"]
     assert all_gone(started(pids, 2))
 
 
@@ -98,7 +90,7 @@ def test_leave_running_spares_only_its_own_launch(world, pids):
 
 def test_bash_reads_a_redirection_that_sh_takes_for_a_background_job(world, tmp_path):
     line = "sh -c 'echo kept; exit 3' &> log\n"
-    world.tm("map", "--bash", input=line, cwd=tmp_path, status=3)
+    world.tm("map", input=line, cwd=tmp_path, status=3)
     assert (tmp_path / "log").read_text() == "kept\n"
 
 

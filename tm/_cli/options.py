@@ -89,8 +89,8 @@ def add_launch(parser: argparse.ArgumentParser) -> None:
     add(
         "-C", "--chdir", metavar="DIR", help="start tasks in this directory; '~' is the host's home"
     )
-    add("--shell", action="store_true", help="give the command to /bin/sh")
-    add("--bash", action="store_true", help="give it to bash, with your exported functions")
+    add("--shell", action="store_true", help="give the command to bash, or without it to /bin/sh")
+    add("--bash", action="store_true", help="insist on bash, and pass on your exported functions")
     add("--leave-running", action="store_true", help="let background processes outlive the job")
     add("--pbs-env", action="store_true", help="set the PBS_* variables that TM clients look for")
     add("--cpus-per-task", type=int, metavar="C", help="bind each task to C CPUs of its own")

@@ -30,7 +30,7 @@ def build() -> Parser:
     parser.add_argument("-n", action="store_true", help="do not read stdin")
     parser.add_argument("--version", action="version", version=f"tm_rsh (tm) {VERSION}")
     parser.add_argument("host", metavar="[USER@]HOST", help="one of the job's hosts")
-    parser.add_argument("words", nargs="+", metavar="WORD", help="joined, and given to /bin/sh")
+    parser.add_argument("words", nargs="+", metavar="WORD", help="joined, and run as with --shell")
     return parser
 
 

@@ -181,16 +181,6 @@ def _end(connection: Connection, status: int, args: Namespace) -> None:
 
         names = connection.settings.names
         if text := summary.killed(leftovers, names, "job"):
-            say(text + _how_to_spare(args))
+            say(text + "; --leave-running spares them" * hasattr(args, "leave_running"))
         for line in summary.stuck(leftovers, names):
             say(line)
-
-
-def _how_to_spare(args: Namespace) -> str:
-    if not hasattr(args, "leave_running"):
-        return ""
-    # Where /bin/sh is dash, `work &> log` starts the work in the background. The lines of
-    # `tm map`, which has no `command`, go to /bin/sh too.
-    words = getattr(args, "command", None)
-    may_be_why = not args.bash and (words is None or (args.shell and "&>" in " ".join(words)))
-    return "; --leave-running spares them" + (", and `&>` needs --bash" if may_be_why else "")

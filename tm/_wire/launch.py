@@ -144,6 +144,8 @@ class Program(Record):
     {job}, {host}, {host_index}, {folder}, {task}, {task_in_hex}, {slot}, {rank}, {size},
     {local_rank} and {local_size}; and {brace} stands for "{". With a `World` there are also
     {host_rank}, {pmix_port}, {pmix_folder} and {is_crowded}, which is 1 if ranks outnumber CPUs.
+
+    An `argv` that begins with an empty string is a line for the shell: see `strings.command`.
     """
 
     argv: bytes

@@ -12,7 +12,8 @@ from typing import BinaryIO
 from tm._cli import options
 from tm._cli.sweeps.demands import Demands
 from tm._cli.sweeps.parameters import EACH, Axis, Lines, Rows, Values, combinations
-from tm._cli.sweeps.templates import Template, escape_braces
+from tm._cli.sweeps.shell_lines import ShellLine
+from tm._cli.sweeps.templates import FROM_LINE, Template, escape_braces
 from tm._client.items import Figures, Item
 from tm._client.sweep import make_per_item
 from tm._errors import UsageError
@@ -26,6 +27,8 @@ from tm._wire.launch import Command, Need
 
 # What hosts fill in, in --output.
 OUTPUT_FIELDS = {"rank", "host", "job"}
+# A longer `--param` is a range, which may never end.
+MOST_CHECKED_VALUES = 100_000
 
 
 class Plan:
@@ -101,15 +104,19 @@ class Templated(Plan):
         fields = {name: name for name in self.names}
         if args.each:
             fields[""] = fields.pop(EACH)
+            fields = {braces[1:-1]: braces for braces in FROM_LINE} | fields
         aliases = next((axis.aliases for axis in axes if isinstance(axis, Rows)), {})
         in_output = {name: aliases[name] for name in aliases.keys() - OUTPUT_FIELDS} | fields
         fields = aliases | fields
         self._output = Template(args.output or "", in_output, escape_braces)
         self._cwd = Template(args.chdir or "", fields)
         self._words = self._templates(words, fields)
-        if args.each and not any(EACH in each.names for each in (*self._words, self._cwd)):
+        of_line = {EACH, *FROM_LINE}
+        if args.each and not any(each.names & of_line for each in (*self._words, self._cwd)):
             self._words = self._templates([*words, "{}"], fields)
+        self._from_line = {name: FROM_LINE[name] for name in FROM_LINE.keys() & self._used()}
         self._check_braces()
+        self._check_values()
         if len(words) == 1 and " " in words[0] and not self._is_line:
             self.hint = "the command is a single word; --shell would run it as a command line"
 
@@ -119,9 +126,12 @@ class Templated(Plan):
             in_path = in_path | self._cwd.names
         # The spec has what all items share, so a sample stands in for each one's own paths.
         shared = Namespace(**vars(args))
-        shared.output = args.output and self._output.fill(dict.fromkeys(self.names, "x"))
+        shared.output = args.output and self._output.fill(dict.fromkeys(self._used(), "x"))
         shared.chdir = None if self._cwd.names else args.chdir
-        self._make_spec(shared, bool(in_path) and all(a.is_told_apart_by(in_path) for a in axes))
+        if in_path & {"{.}", "{/}", "{/.}"}:
+            in_path = in_path | {EACH}
+        are_apart = "{#}" in in_path or all(axis.is_told_apart_by(in_path) for axis in axes)
+        self._make_spec(shared, bool(in_path) and are_apart)
         # The host file has been read by now, and may have been a pipe.
         args.hosts, args.hostfile, args.exclude = shared.hosts, shared.hostfile, shared.exclude
         self._demands = Demands(self.spec, self.names)
@@ -142,15 +152,15 @@ class Templated(Plan):
 
     def _templates(self, words: list[str], fields: dict[str, str]) -> list[Template]:
         if self._is_line:
-            return [Template(" ".join(words), fields, shell=True)]
+            return [ShellLine(" ".join(words), fields)]
         return [Template(word, fields) for word in words]
 
     def _used(self) -> set[str]:
         return {name for each in (*self._words, self._output, self._cwd) for name in each.names}
 
     def _check_braces(self) -> None:
-        unused = [name for name in self.names if name not in {*self._used(), *needs.COLUMNS}]
         braces = [braces for each in (*self._words, self._cwd) for braces in each.unknown]
+        unused = [name for name in self.names if name not in {*self._used(), *needs.COLUMNS}]
         unknown = [each for each in braces if re.fullmatch(r"\{([^\W\d][\w-]*)?\}", each)]
         if unused and unknown:
             warn(f"{unknown[0]} is no parameter, and stays as it is; unused: {', '.join(unused)}")
@@ -159,9 +169,28 @@ class Templated(Plan):
             if name.lower().startswith("tm_") and name not in needs.COLUMNS and not is_result:
                 warn(f"{name} is a plain parameter, unlike {', '.join(needs.COLUMNS)}")
 
+    def _check_values(self) -> None:
+        """Those from a pipe are checked as they come."""
+        if not isinstance(line := self._words[0], ShellLine):
+            return
+        for axis in self._axes:
+            is_endless = isinstance(axis, Values) and (axis.size or 0) > MOST_CHECKED_VALUES
+            if axis.size is None or is_endless:
+                continue
+            for row in axis:
+                values = dict(zip(axis.names, row, strict=True))
+                line.check(self._with_parts(values, 0) if isinstance(axis, Lines) else values)
+
+    def _with_parts(self, values: dict[str, str], rank: int) -> dict[str, str]:
+        if not self._from_line:
+            return values
+        made = self._from_line.items()
+        return values | {name: make(values[EACH], rank + 1) for name, make in made}
+
     def __iter__(self) -> Iterator[Item]:
         for rank, row in enumerate(combinations(self._axes)):
-            values = dict(zip(self.names, row, strict=True))
+            parameters = dict(zip(self.names, row, strict=True))
+            values = self._with_parts(parameters, rank)
             words = [word.fill(values) for word in self._words]
             output = cwd = variables = b""
             if self._output.names:
@@ -173,6 +202,11 @@ class Templated(Plan):
                 cwd = strings.directory("./" * is_value + filled)
                 variables = strings.pwd_variable(cwd)
             need = self._demands.of(values) if self._demands.columns else None
-            argv = strings.command(words, self._is_line, self.spec.bash)
+            if isinstance(line := self._words[0], ShellLine):
+                script, own = line.command(values)
+                argv = strings.command(script, True, self.spec.bash, shown=words[0])
+                variables += own
+            else:
+                argv = strings.command(words)
             command = Command(rank, argv, variables, output, cwd, need, False)
-            yield Item(command, words[0] if self._is_line else words, values)
+            yield Item(command, words[0] if self._is_line else words, parameters)
