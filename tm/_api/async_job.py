@@ -51,11 +51,11 @@ class Launch:
     def poll(self) -> RunResult | None:
         return self._inner.poll()
 
-    async def wait(self, timeout: float | None = None) -> RunResult:
+    async def wait(self, timeout: float | str | None = None) -> RunResult:
         await self._until_over(checks.seconds("the timeout", timeout))
         return self._inner.wait(0)
 
-    async def kill(self, grace: float | None = None) -> None:
+    async def kill(self, grace: float | str | None = None) -> None:
         self._inner._run.stop(checks.seconds("the grace period", grace))
         await self._until_over(None)
 
@@ -212,7 +212,7 @@ class Job:
         return await in_worker(BRIEF, partial(self._inner.logs, **options))
 
     async def suspend(
-        self, *, warn: float | None = None, page_out: bool = False
+        self, *, warn: float | str | None = None, page_out: bool = False
     ) -> list[dict[str, Any]]:
         connection = await self._connect()
         suspending = Suspending(connection, warn, page_out)
@@ -236,10 +236,10 @@ class Job:
         else:
             shrinking.finish()
 
-    async def kill(self, grace: float | None = None) -> None:
+    async def kill(self, grace: float | str | None = None) -> None:
         await in_worker(LENGTHY, partial(self._inner.kill, grace))
 
-    async def wait(self, timeout: float | None = None) -> int:
+    async def wait(self, timeout: float | str | None = None) -> int:
         timeout = checks.seconds("the timeout", timeout)
         if await in_worker(BRIEF, self._inner._is_unrecorded):
             return await in_worker(LENGTHY, partial(self._inner.wait, timeout))

@@ -290,7 +290,7 @@ def tm_attach(pid: int, job: str | None = None) -> int:
 
 
 def tm_poll(
-    event: Event | None = None, wait: bool = True, timeout: float | None = None
+    event: Event | None = None, wait: bool = True, timeout: float | str | None = None
 ) -> Event | None:
     """The next finished event, or `event` once it has finished; None if there is none in time."""
     session = _current()

@@ -18,6 +18,7 @@ from tm._client.naming import default_job
 from tm._client.starting import NewJob
 from tm._client.where import make_where, take_where_keywords
 from tm._errors import TM_ENOTCONNECTED, TMError
+from tm._launch import checks
 from tm._launch.spec import Spec
 from tm._output.results import RunResult, TaskResult, TaskTimeout
 from tm._records import open_registry
@@ -109,7 +110,7 @@ class Job:
         input: Any = None,
         env: Variables | None = None,
         cwd: Word | None = None,
-        timeout: float | None = None,
+        timeout: float | str | None = None,
         fail_fast: bool = False,
         capture: bool = True,
         text: bool = False,
@@ -221,7 +222,9 @@ class Job:
         joined = (b"".join(pieces) for pieces in streams.values())
         return Log(*(data.decode(errors="surrogateescape") if text else data for data in joined))
 
-    def suspend(self, *, warn: float | None = None, page_out: bool = False) -> list[dict[str, Any]]:
+    def suspend(
+        self, *, warn: float | str | None = None, page_out: bool = False
+    ) -> list[dict[str, Any]]:
         """Stops every process. With `page_out`, returns what was freed on each host."""
         return lifecycle.suspend(self._connect(), warn, page_out)
 
@@ -249,11 +252,11 @@ class Job:
         left. With `now`, it kills those tasks first."""
         resizing.shrink(self._connect, hosts, now)
 
-    def kill(self, grace: float | None = None) -> None:
+    def kill(self, grace: float | str | None = None) -> None:
         """TERM, a grace period, KILL. Returns when every process and daemon is gone."""
-        killing.kill(self.id, grace)
+        killing.kill(self.id, checks.seconds("the grace period", grace))
 
-    def wait(self, timeout: float | None = None) -> int:
+    def wait(self, timeout: float | str | None = None) -> int:
         """Waits for the job's end and returns its exit status, or raises TaskTimeout."""
         if not (header := lifecycle.wait(self.id, timeout)):
             raise TaskTimeout(f"job {self.id} is still running", RunResult([], EXIT_TIMEOUT))

@@ -109,7 +109,7 @@ class Launch:
         """What `wait` would return, or None while tasks are running."""
         return self.wait() if self._over.is_set() else None
 
-    def wait(self, timeout: float | None = None) -> RunResult:
+    def wait(self, timeout: float | str | None = None) -> RunResult:
         """Waits for every task. After `timeout` it raises TaskTimeout, and the tasks go on."""
         if not self._over.wait(checks.seconds("the timeout", timeout)):
             raise TaskTimeout("the launch is still running", self._run.so_far(EXIT_TIMEOUT))
@@ -137,7 +137,7 @@ class Launch:
             raise UsageError("with capture=False the lines are printed, and not kept")
         return Follower(self._run, self._captured)
 
-    def kill(self, grace: float | None = None) -> None:
+    def kill(self, grace: float | str | None = None) -> None:
         """TERM, a grace period, KILL. Returns when the tasks are gone."""
         self._run.stop(checks.seconds("the grace period", grace))
         self._over.wait()

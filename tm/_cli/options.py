@@ -6,6 +6,7 @@ import os
 
 from tm._errors import UsageError
 from tm._launch import checks
+from tm._launch.checks import duration
 from tm._launch.spec import MPI_PROTOCOLS, Spec
 from tm._warnings import warn
 
@@ -35,7 +36,7 @@ def add_name(parser: argparse.ArgumentParser) -> None:
 def add_orphan_timeout(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--orphan-timeout",
-        type=float,
+        type=duration,
         metavar="S",
         help="how long hosts keep their tasks with no mother superior (default: a day)",
     )
@@ -58,8 +59,15 @@ def add_where(parser: argparse.ArgumentParser, existing: bool = True) -> None:
     add("--hostfile", metavar="FILE", help="a file of hosts, one entry a line; - is stdin")
     add("--slots", type=int, metavar="K", help="slots per host")
     add("--fanout", type=int, metavar="K", help="children per daemon (default: 32)")
-    add("--host-timeout", type=float, metavar="S", help="silence after which a host is lost (30)")
-    add("--connect-timeout", type=float, metavar="S", help="time to start a host (--host-timeout)")
+    add(
+        "--host-timeout", type=duration, metavar="S", help="silence after which a host is lost (30)"
+    )
+    add(
+        "--connect-timeout",
+        type=duration,
+        metavar="S",
+        help="time to start a host (--host-timeout)",
+    )
     add("--rsh", metavar="COMMAND", help="how to reach an ssh host (default: ssh)")
     add("--transport", choices=("auto", "tcp", "ssh"), help="what carries an ssh job's links")
     add("--ports", metavar="A-B", help="the ports that sisters may listen on")
@@ -81,9 +89,9 @@ def add_launch(parser: argparse.ArgumentParser) -> None:
     add("-u", "--unbuffered", action="store_true", help="pass bytes on as they come")
     add("--output", metavar="PATTERN", help="write files on the hosts: {rank}, {host}, {job}")
     add("--stdin", metavar="all|none|RANK", help="who gets our stdin (default: all)")
-    add("-t", "--timeout", type=float, metavar="S", help="end the tasks after S seconds")
+    add("-t", "--timeout", type=duration, metavar="S", help="end the tasks after S seconds")
     add("--fail-fast", action="store_true", help="end all tasks at the first failure")
-    add("--grace", type=float, metavar="S", help="time between TERM and KILL (default: 5)")
+    add("--grace", type=duration, metavar="S", help="time between TERM and KILL (default: 5)")
     add("--export", choices=("all", "none"), help="whether tasks get our environment")
     add("-e", "--env", action="append", metavar="NAME[=VALUE]", help="set or pass one variable")
     add(

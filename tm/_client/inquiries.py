@@ -86,7 +86,7 @@ def _row(host: str, process: Process, rank: int | None) -> dict[str, Any]:
 
 
 class Suspending:
-    def __init__(self, connection: Connection, warn: float | None, page_out: bool) -> None:
+    def __init__(self, connection: Connection, warn: float | str | None, page_out: bool) -> None:
         self._connection = connection
         warning_time = checks.seconds("the warning time", warn) or 0
         self.pending = connection.call(SuspendJob(warning_time, bool(page_out)))

@@ -47,7 +47,7 @@ def processes(
     return census.result()
 
 
-def wait(job: str, timeout: float | None) -> Header | None:
+def wait(job: str, timeout: float | str | None) -> Header | None:
     """The header of the ended job, or None if it has not ended in time. A job whose record
     lacks something does not count as a success."""
     timeout = checks.seconds("the timeout", timeout)
@@ -75,7 +75,9 @@ def send_signal(connection: Connection, task: int | None, number: int, all_proce
         raise TMError(failures[0].message, failures[0].error)
 
 
-def suspend(connection: Connection, warn: float | None, page_out: bool) -> list[dict[str, Any]]:
+def suspend(
+    connection: Connection, warn: float | str | None, page_out: bool
+) -> list[dict[str, Any]]:
     """With `page_out`, returns what that came to on each host."""
     suspending = Suspending(connection, warn, page_out)
     connection.wait(suspending.pending)

@@ -32,8 +32,8 @@ def make_where(
     exclude: checks.Hosts | None = None,
     slots: int | None = None,
     fanout: int | None = None,
-    host_timeout: float | None = None,
-    connect_timeout: float | None = None,
+    host_timeout: float | str | None = None,
+    connect_timeout: float | str | None = None,
     rsh: str | None = None,
     transport: str | None = None,
     ports: str | tuple[int, int] | None = None,
@@ -41,7 +41,7 @@ def make_where(
     python: str | None = None,
     partial: bool | None = None,
     options: Iterable[str] | None = None,
-    orphan_timeout: float | None = None,
+    orphan_timeout: float | str | None = None,
 ) -> Where:
     checks.count("the number of hosts", nodes, MAX_HOSTS)
     checks.count("the number of slots", slots, MAX_SLOTS)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     Hosts = str | Iterable[str] | HostList
 
 LONGEST_TIME = 1e9
+SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def shown(value: object) -> str:
@@ -35,11 +36,22 @@ def count(name: str, value: int | None, most: int, least: int = 1) -> int | None
     return value
 
 
-def seconds(name: str, value: float | None, least: float = 0) -> float | None:
-    value = plain(value)
+def duration(text: str, unit: str = "s") -> float:
+    """Reads "90s", "30m", "2h" or "1d" as seconds. A bare number has the `unit`."""
+    if text[-1:] in SECONDS_IN:
+        text, unit = text[:-1], text[-1]
+    return float(text) * SECONDS_IN[unit]
+
+
+def seconds(name: str, given: float | str | None, least: float = 0) -> float | None:
+    try:
+        value = duration(given) if isinstance(given, str) else plain(given)
+    except ValueError:
+        value = given
     if value is not None and not (isinstance(value, (int, float)) and value >= least):
         raise UsageError(
-            f"{name} must be a number of seconds, at least {least:g}, not {shown(value)}"
+            f"{name} must be a number of seconds, at least {least:g}, or a time such as 30m, "
+            f"not {shown(given)}"
         )
     return None if value is None else min(value, LONGEST_TIME)
 

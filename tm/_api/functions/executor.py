@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import math
 import os
 import sys
 import weakref
@@ -146,13 +147,14 @@ class Executor(concurrent.futures.Executor):
         self,
         fn: Callable[..., T],
         *iterables: Iterable[Any],
-        timeout: float | None = None,
+        timeout: float | str | None = None,
         chunksize: int = 1,
         **options: Any,
     ) -> Iterator[T]:
         """Yields `fn`'s results in the order of the items. Each `chunksize` items are one call."""
         if chunksize < 1:
             raise UsageError("chunksize must be >= 1.")
+        timeout = checks.seconds("the timeout", timeout, -math.inf)
         self._pool.check_open()
         mapped: Any = _Mapped(self._functions.pickled(fn), chunksize > 1)
         if chunksize == 1:

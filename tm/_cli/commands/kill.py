@@ -8,6 +8,7 @@ from tm._client import killing, lifecycle
 from tm._errors import TM_ENOTFOUND, TMError, UsageError
 from tm._files.hostlist import fold, fold_numbers
 from tm._launch import checks
+from tm._launch.checks import duration
 from tm._printable import printable, quoted
 from tm._wire.calls import GetStatus, JobStatus
 
@@ -31,7 +32,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_job(parser)
     add = parser.add_argument
     add(
-        "--grace", type=float, metavar="S", help="time between TERM and KILL (the launch's, else 5)"
+        "--grace",
+        type=duration,
+        metavar="S",
+        help="time between TERM and KILL (the launch's, else 5)",
     )
     add("--task", type=int, metavar="ID", help="only this task")
     add("--rank", type=int, metavar="R", help="only the running task that has this rank")

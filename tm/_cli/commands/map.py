@@ -13,6 +13,7 @@ from tm._client.connection import Connection
 from tm._client.joblog import JobLog
 from tm._client.sweep import OwnFiles, Sweep, retry_policy
 from tm._errors import UsageError
+from tm._launch.checks import duration
 from tm._wire.launch import STDOUT
 
 EXAMPLES = """\
@@ -53,7 +54,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--results", metavar="FILE", help="write a CSV row per finished item; - is stdout")
     add("--tasks-per-item", type=int, metavar="K", help="each item is K ranks that start together")
     add("--retries", type=int, default=0, metavar="N", help="run a failed item up to N more times")
-    add("--retry-delay", type=float, metavar="S", help="wait this long before a retry")
+    add("--retry-delay", type=duration, metavar="S", help="wait this long before a retry")
     add(
         "--max-host-failures",
         type=int,

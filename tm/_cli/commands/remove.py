@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 
 from tm._cli.process import say
 from tm._errors import TMError, UsageError
+from tm._launch.checks import SECONDS_IN, duration
 from tm._records import Registry, open_registry
 from tm._records.header import DamagedRecord
 from tm._wire.status import EXIT_FAILURE
@@ -14,13 +15,17 @@ EXAMPLES = """\
 tm remove train
 tm remove --older-than 30
 """
-DAY = 86_400
+DAY = SECONDS_IN["d"]
+
+
+def days(text: str) -> float:
+    return duration(text, "d") / DAY
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("jobs", nargs="*", metavar="JOB", help="ended jobs, by id or name")
     parser.add_argument(
-        "--older-than", type=float, metavar="DAYS", help="every job that ended longer ago than this"
+        "--older-than", type=days, metavar="DAYS", help="every job that ended longer ago than this"
     )
 
 

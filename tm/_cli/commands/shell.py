@@ -9,6 +9,7 @@ from tm._cli.shell.session import Session
 from tm._cli.target import work_on
 from tm._errors import UsageError
 from tm._launch import checks
+from tm._launch.checks import duration
 from tm._launch.login import Line, Script
 from tm._launch.spec import Spec
 from tm._limits import MAX_HOSTS
@@ -48,8 +49,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add(
         "--stdin", metavar="all|none|RANK", help="who gets our stdin (all, unless it is a terminal)"
     )
-    add("-t", "--timeout", type=float, metavar="S", help="end a host's command after S seconds")
-    add("--grace", type=float, metavar="S", help="time between TERM and KILL (default: 5)")
+    add("-t", "--timeout", type=duration, metavar="S", help="end a host's command after S seconds")
+    add("--grace", type=duration, metavar="S", help="time between TERM and KILL (default: 5)")
     add("--export", choices=("all", "none"), help="whether commands get our environment")
     add("-e", "--env", action="append", metavar="NAME[=VALUE]", help="set or pass one variable")
     add("-C", "--chdir", metavar="DIR", help="start in this directory, not at home")

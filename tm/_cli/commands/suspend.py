@@ -3,6 +3,7 @@ from __future__ import annotations
 from tm._cli import options
 from tm._cli.units import size
 from tm._client import lifecycle
+from tm._launch.checks import duration
 from tm._output import summary
 
 TYPE_CHECKING = False
@@ -19,7 +20,7 @@ tm suspend train --warn 10 --page-out
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_job(parser)
     add = parser.add_argument
-    add("--warn", type=float, metavar="S", help="send TSTP this long before STOP")
+    add("--warn", type=duration, metavar="S", help="send TSTP this long before STOP")
     add("--page-out", action="store_true", help="ask the kernel to reclaim the job's memory")
 
 

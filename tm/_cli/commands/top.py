@@ -19,6 +19,7 @@ from tm._client.connection import Connection
 from tm._errors import TMError, UsageError
 from tm._files.hostlist import fold
 from tm._launch import checks
+from tm._launch.checks import duration
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -31,7 +32,9 @@ tm top train -d 5
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_job(parser)
-    parser.add_argument("-d", "--delay", type=float, default=1, metavar="S", help="between looks")
+    parser.add_argument(
+        "-d", "--delay", type=duration, default=1, metavar="S", help="between looks"
+    )
 
 
 def run(args: Namespace) -> int:

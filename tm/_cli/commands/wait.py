@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from tm._cli import options
 from tm._cli.process import say
 from tm._client import lifecycle
+from tm._launch.checks import duration
 from tm._output import attempts
 from tm._records.header import loss
 from tm._wire.status import EXIT_TIMEOUT
@@ -17,7 +18,9 @@ tm wait train -t 60
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_job(parser)
-    parser.add_argument("-t", "--timeout", type=float, metavar="S", help="give up with status 124")
+    parser.add_argument(
+        "-t", "--timeout", type=duration, metavar="S", help="give up with status 124"
+    )
 
 
 def run(args: Namespace) -> int:
