@@ -322,6 +322,29 @@ def test_the_pool_follows_the_jobs_hosts(world, tmp_path):
         assert set(pool.map(lambda _: host(), range(9))) == {"node2"}
 
 
+def test_no_call_of_a_lost_hosts_batch_runs_twice(world, tmp_path):
+    ran = tmp_path / "ran"
+    with tm.start(nodes=2) as job, job.executor() as pool:
+        sisters = {name: each["pid"] for name, each in faults.daemons(job.id).items()}
+
+        def note(number):
+            with open(ran, "a") as file:
+                print(number, file=file)
+            if number == 2000:  # The worker goes on with its batch, and nobody hears of that.
+                os.kill(sisters[host()], signal.SIGSTOP)
+                (tmp_path / "stopped").symlink_to(f"{os.getpid()} {sisters[host()]}")
+
+        made = [pool.submit(note, number) for number in range(4000)]
+        until((tmp_path / "stopped").is_symlink)
+        worker, sister = map(int, os.readlink(tmp_path / "stopped").split())
+        until(lambda: psutil.Process(worker).status() == psutil.STATUS_SLEEPING)
+        os.kill(sister, signal.SIGKILL)
+        lost = {number for number, each in enumerate(made) if each.exception()}
+    numbers = list(map(int, ran.read_text().split()))
+    assert len(numbers) == len(set(numbers)) and set(numbers) | lost == set(range(4000))
+    assert 2000 in lost and all(isinstance(made[n].exception(), tm.WorkerLost) for n in lost)
+
+
 def test_a_pools_last_host_finishes_its_call_before_it_leaves(world, tmp_path):
     with tm.start(nodes=2) as job, job.executor(hosts="node1") as pool:
         running, waiting = pool.submit(hold, tmp_path), pool.submit(int)

@@ -19,6 +19,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool
 from functools import partial
+from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import TYPE_CHECKING
 
@@ -300,25 +301,25 @@ class Pool:
             return
         code = returncode(end.status)
         why = worker.listener.why_ended(end.host, code, end.error)
-        # A host that is lost may have begun a batch, and not got to say so.
-        self._lose(worker, why, worker.has_begun or code is None)
+        # A host that is lost may have run its whole batch, and not got to say so.
+        self._lose(worker, why, len(worker.calls) if code is None else int(worker.has_begun))
         if not (worker.is_ready or worker.is_retiring or self._is_dismissed or code is None):
             self._false_starts += 1
             if code >= 0 or self._false_starts >= MOST_FALSE_STARTS + len(self._workers):
                 self._break(f"{why} in the initializer" if worker.listener.has_greeted else why)
 
-    def _lose(self, worker: Worker, why: str, was_running: bool) -> None:
+    def _lose(self, worker: Worker, why: str, may_have_run: int) -> None:
+        """That many of its unanswered calls, from the first, run again only under `retries`."""
         worker.listener.end_lines()
         with contextlib.suppress(ValueError):
             self._idle.remove(worker)
-        failed = None
-        if worker.calls and was_running:
-            worker.calls[0].losses += 1
-            if worker.calls[0].losses > self._retries:
-                failed = worker.calls.popleft()
+        for call in islice(worker.calls, may_have_run):
+            call.losses += 1
+        failed = [call for call in worker.calls if call.losses > self._retries]
+        worker.calls = deque(call for call in worker.calls if call.losses <= self._retries)
         self._put_back(worker, len(worker.calls))
-        if failed:
-            failed.future.set_exception(WorkerLost(why))
+        for call in failed:
+            call.future.set_exception(WorkerLost(why))
 
     def _on_done(self, launch: Pending) -> None:
         outcome = launch.value if isinstance(launch.value, Outcome) else None
@@ -332,7 +333,7 @@ class Pool:
         self._is_done = True
         while self._workers:
             worker = self._workers.popitem()[1]
-            self._lose(worker, f"the worker on {worker.host} was lost: {why}", True)
+            self._lose(worker, f"the worker on {worker.host} was lost: {why}", len(worker.calls))
         if is_replaced and not self._is_dismissed:
             with contextlib.suppress(TMError):
                 self._term = self._connection.term
