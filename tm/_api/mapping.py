@@ -125,7 +125,8 @@ class Mapping:
     def start(self, connection: Connection, commands: Any) -> Sweep:
         """The caller waits for the sweep's news, and closes it. Without `commands` it adds them."""
         remaining = None if commands is None else iter(commands)
-        self._sweep = Sweep(connection, self._spec, self._retries, {self._need: ""})
+        notes = self._log.notes if self._log else None
+        self._sweep = Sweep(connection, self._spec, self._retries, {self._need: ""}, notes)
         if remaining is not None and _stays_on_its_thread(commands):
             self._remaining = remaining
         elif remaining is not None:
@@ -232,6 +233,7 @@ class Mapping:
         # Only now, so that a sweep that resumes gives every result that the caller has not had.
         if self._log:
             self._log.append(item)
+            self._sweep.tell_of_logged()
         if self._check and has_failed(result):
             [message] = summary.failures([result], "command")
             kind = TaskTimeout if result.error == TIMED_OUT else TaskError

@@ -7,20 +7,36 @@ import os
 import stat
 import time
 from collections.abc import Iterable, Iterator
+from itertools import chain, filterfalse
 from typing import Any
 from weakref import WeakValueDictionary
 
 from tm._client.items import Figures, Item
 from tm._client.locks import lock
+from tm._client.notes import Folder, Notes
+from tm._client.recovering import Recovery, folders_of
 from tm._client.successes import Successes, digest, identify, identify_item
 from tm._errors import TMError, UsageError
 from tm._files import text
+from tm._files.hostlist import fold_numbers
 from tm._output.spool import Kept, Spool
 from tm._output.views import write_all
 from tm._warnings import warn
 from tm._wire.schema import pack, unpack
 
 ENTRY_START = '{"command":'
+# Of the items that were running when a sweep was killed.
+MOST_NAMED = 100
+
+
+def _name(running: list[Item], is_certain: bool) -> None:
+    how = "were" if is_certain else "may have been"
+    lines = [f"these commands {how} running when the last sweep was cut off, and are not done:"]
+    lines += [f"  {item.command.rank}: {item.describe()}" for item in running[:MOST_NAMED]]
+    if others := [item.command.rank for item in running[MOST_NAMED:]]:
+        lines.append(f"  and {fold_numbers(others)}")
+    warn("\n".join(lines))
+
 
 # By real path: the logs that this process has open. File locks do not tell its threads apart.
 _open: WeakValueDictionary[str, JobLog] = WeakValueDictionary()
@@ -30,28 +46,41 @@ class JobLog:
     def __init__(self, path: str, resume: bool, inputs: Iterable[int] = ()) -> None:
         """`inputs` are the descriptors of the files that the items come from."""
         self._path = path
-        # Each is its command's hash and its figures, packed.
-        self._successes: Successes[bytes] = Successes()
+        # Each is its command's hash and its figures, packed; or an item that nobody has shown.
+        self._successes: Successes[bytes | Item] = Successes()
         self._failed: set[int] = set()
         # Of the items that have succeeded: their files, or their ranks where a log names no files.
         self._outputs: set[int] = set()
         self._ranks: set[int] = set()
         self._warnings: set[str] = set()
         self._postponed = Kept(Spool())
+        self.notes: Notes | None = None
+        self._folders: list[Folder] = []
+        # By identity and start: what earlier sweeps have left of items that succeeded.
+        self._unshown: dict[tuple[int, float | None], list[Item]] = {}
         self._real_path, self._resumes = os.path.realpath(path), resume
         if (other := _open.get(self._real_path)) and (resume or other._resumes):
             raise UsageError(f"the job log {path} is in use by another sweep of this process")
         try:
+            is_new = not os.path.exists(path)
             self._file = open(path, "a+b", buffering=0)
             self._fd = self._file.fileno()
             if any(os.path.sameopenfile(self._fd, fd) and not os.isatty(fd) for fd in inputs):
                 raise UsageError(f"the job log {path} is the list of commands itself")
-            if stat.S_ISREG(os.fstat(self._fd).st_mode):
+            if is_file := stat.S_ISREG(os.fstat(self._fd).st_mode):
                 # Sweeps may append side by side. One that resumes would repeat what others run.
                 lock(self._fd, f"the job log {path}", alone=resume)
-            if resume:
-                self._read()
             size = os.fstat(self._fd).st_size
+            if is_new:
+                for folder in folders_of(self._real_path):
+                    folder.remove()  # The log was deleted, so as to start afresh.
+            if resume:
+                recoveries = self._recover(is_empty=not size) if is_file else []
+                self._read()
+                self._take_unlogged(recoveries)
+            if is_file:
+                self.notes = Notes(self._real_path, bool(size))
+                self._folders.append(self.notes)
             # A crash may have cut the last line short.
             if size and os.pread(self._fd, 1, size - 1) != b"\n":
                 os.write(self._fd, b"\n")
@@ -63,8 +92,42 @@ class JobLog:
         return self._fd
 
     def close(self) -> None:
+        while self._folders:
+            self._folders.pop().close()
         _open.pop(self._real_path, None)
         self._file.close()
+
+    def _recover(self, is_empty: bool) -> list[Recovery]:
+        recoveries, spool = [], Spool()
+        for folder in folders_of(self._real_path):
+            self._folders.append(folder)
+            recovery = Recovery(folder, spool)
+            if is_empty and recovery.log_had_entries:
+                continue  # It was emptied, so as to start afresh.
+            recovery.gather()
+            recoveries.append(recovery)
+            for item in filter(recovery.has_succeeded, recovery.unlogged.values()):
+                self._unshown.setdefault((identify_item(item)[0], item.started), []).append(item)
+        return recoveries
+
+    def _take_unlogged(self, recoveries: list[Recovery]) -> None:
+        """Once the log has been read, and what it has is out of `_unshown`."""
+        for item in chain.from_iterable(self._unshown.values()):
+            assert item.noted
+            item.noted[0].owed.add(item.noted[1])
+            self._successes.add(*identify_item(item), item)
+            if item.file:
+                self._outputs.add(digest(item.file))
+        self._unshown = {}
+        for recovery in recoveries:
+            running = []
+            for item in filterfalse(recovery.has_succeeded, recovery.unlogged.values()):
+                identity, needs = identify_item(item)
+                self._failed.add(identity)
+                if recovery.was_running(item, is_logged=self._successes.has(identity, needs)):
+                    running.append(item)
+            if running:
+                _name(running, recovery.is_certain)
 
     def _read(self) -> None:
         # Closing any descriptor of the file would drop our lock.
@@ -88,6 +151,8 @@ class JobLog:
         if entry["returncode"] != 0 or entry.get("error"):
             self._failed.add(identity)
             return
+        if self._unshown and (twins := self._unshown.get((identity, entry.get("started")))):
+            twins.pop()
         success = pack([hash(command), *map(entry.get, Figures._fields)])
         self._successes.add(identity, needs, success)
         if "output" in entry:
@@ -113,9 +178,11 @@ class JobLog:
             yield from self.look_up(item)
         yield from self.look_up_rest()
 
-    def _mark(self, matches: list[tuple[Item, bytes | None]]) -> Iterator[Item]:
+    def _mark(self, matches: list[tuple[Item, bytes | Item | None]]) -> Iterator[Item]:
         for item, success in matches:
-            if success:
+            if isinstance(success, Item):
+                item.recover(success)
+            elif success:
                 command, *figures = unpack(success)
                 item.earlier = Figures(*figures)
                 if command != hash(item.text):
@@ -170,6 +237,12 @@ class JobLog:
             self._postponed.add(line)
         else:
             self._write(line)
+        if item.noted:
+            folder, rank = item.noted
+            if postpone:
+                folder.postpone(rank, item)
+            else:
+                folder.logged(rank)
 
     def write_postponed(self) -> None:
         postponed, self._postponed = self._postponed, Kept(Spool())
@@ -178,6 +251,9 @@ class JobLog:
             # Whole lines only, since another sweep may be appending too.
             whole, newline, rest = (rest + piece).rpartition(b"\n")
             self._write(whole + newline)
+        for folder in self._folders:
+            while folder.postponed:
+                folder.logged(folder.postponed.pop())
 
     def _write(self, lines: bytes) -> None:
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import stat
 from contextvars import copy_context
+from time import monotonic
 
 from tm import _threads
 from tm._client.run import Owned
@@ -13,14 +14,15 @@ from tm._launch import checks, needs
 from tm._launch.layout import Layout
 from tm._launch.request import pack_program
 from tm._output import summary
-from tm._output.results import TaskResult, has_failed
-from tm._output.spool import Output, Spool
+from tm._output.results import has_failed
+from tm._output.spool import Spool
 from tm._wire.calls import (
     AddCommands,
     Consumed,
     ItemPrinted,
     ItemSalvaged,
     ItemsEnded,
+    ItemsLogged,
     Newcomers,
     Outcome,
     Retries,
@@ -28,18 +30,18 @@ from tm._wire.calls import (
     Warned,
 )
 from tm._wire.launch import STDERR
-from tm._wire.status import returncode
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable, Mapping, Sequence
 
-    from tm._client.connection import Connection
+    from tm._client.connection import Connection, Pending
     from tm._client.items import Item
+    from tm._client.notes import Notes
     from tm._launch.spec import Spec
     from tm._wire.calls import ItemEnd, Place
     from tm._wire.families import News
-    from tm._wire.launch import Command, Need
+    from tm._wire.launch import Need
     from tm._wire.schema import Body
 
 # How much of a failed attempt's stderr is kept.
@@ -48,6 +50,8 @@ STDERR_KEPT = 2000
 LARGEST_BATCH = 1 << 20
 # How many items are taken in before mother superior has said how many her hosts can use.
 FIRST_WINDOW = 16
+# Mother superior is told at most this often which items have been logged.
+LOGGED_INTERVAL = 0.02
 
 
 def retry_policy(retries: int, delay: float | None, host_failures: int | None) -> Retries:
@@ -126,7 +130,12 @@ def sweep_question(
 
 class Sweep(Owned):
     def __init__(
-        self, connection: Connection, spec: Spec, retries: Retries, known_needs: Mapping[Need, str]
+        self,
+        connection: Connection,
+        spec: Spec,
+        retries: Retries,
+        known_needs: Mapping[Need, str],
+        notes: Notes | None = None,
     ) -> None:
         """Each of the `known_needs` comes with the line of a table that asks for it, or else ""."""
         self.connection = connection
@@ -137,15 +146,20 @@ class Sweep(Owned):
         self._needs = known_needs
         self._window = FIRST_WINDOW
         self._items: dict[int, Item] = {}
-        self._unsent: list[Command] = []
+        self._unsent: list[Item] = []
         self._unsent_size = 0
         self._finished: list[Item] = []
         self._warnings: list[str] = []
         self._failure: TMError | None = None
         self._is_stopping = self._has_all = False
         self._spool = Spool()
+        self._notes = notes
+        self._told_at = 0.0
 
         question = sweep_question(self.places, spec, retries, list(known_needs))
+        if notes:
+            notes.job, notes.warn = connection.job, self._warn
+            question = question.replace(log_token=notes.token)
         # The account deals out CPUs and GPUs, item by item.
         options = spec.options.replace(cpus=0, gpus=0, reports_tails=True)
         body = pack_program(spec, connection.settings, options)
@@ -165,8 +179,13 @@ class Sweep(Owned):
         with self.connection.lock:
             if self._is_stopping:
                 return
+            if item.is_recovered:
+                self._finished.append(item)
+                self._send()
+                self.connection.announce()
+                return
             self._items[command.rank] = item
-            self._unsent.append(command)
+            self._unsent.append(item)
             self._unsent_size += len(command.argv) + len(command.variables)
             # The next may be long in coming, so this one waits for it only if hosts have plenty.
             has_plenty = 2 * (len(self._items) - len(self._unsent)) > self._window
@@ -175,7 +194,10 @@ class Sweep(Owned):
 
     def _send(self) -> None:
         if self._unsent:
-            commands, self._unsent, self._unsent_size = self._unsent, [], 0
+            items, self._unsent, self._unsent_size = self._unsent, [], 0
+            if self._notes:
+                self._notes.sending(items)
+            commands = [item.command for item in items]
             self.connection.notify(AddCommands(self.pending.id, commands))
 
     def end_input(self, error: BaseException | None) -> None:
@@ -212,14 +234,19 @@ class Sweep(Owned):
                 self._on_end(end)
             self._send()
         elif isinstance(news, ItemPrinted):
-            self._keep(item := self._items[news.rank], news.index, news.stream, data)
-            item.printed += len(data)
+            self._keep(self._items[news.rank], news.index, news.stream, data)
+            if self._notes:
+                self._notes.printed(news.rank, news.index, news.stream, data, news.holds_credit)
             if news.holds_credit:
                 self.connection.notify(Consumed(self.pending.id))
         elif isinstance(news, ItemSalvaged):
             self._salvage(news)
         elif isinstance(news, Warned):
-            self._warnings.append(news.text)
+            self._warn(news.text)
+
+    def _warn(self, text: str) -> None:
+        with self.connection.lock:
+            self._warnings.append(text)
 
     def _salvage(self, salvaged: ItemSalvaged) -> None:
         """An item that succeeded while mother superior was being replaced. We may have some of its
@@ -233,39 +260,35 @@ class Sweep(Owned):
             self._on_end(salvaged.end)
 
     def _keep(self, item: Item, index: int, stream: int, data: Body) -> None:
-        outputs = item.outputs = item.outputs or {}
         try:
-            if index not in outputs:
-                outputs[index] = Output(self._spool)
-            outputs[index].add(stream, data)
+            item.keep(self._spool, index, stream, data)
         except TMError as error:
-            self._failure = error
-            self.stop()
+            self._give_up(error)
+
+    def _give_up(self, error: TMError) -> None:
+        self._failure = error
+        self.stop()
 
     def _on_end(self, end: ItemEnd) -> None:
         item = self._items[rank := end.rank]
-        item.output, item.printed = None, 0
-        if item.outputs:
-            first, *others = sorted(item.outputs)
-            for index in others:
-                for stream, piece in item.outputs.pop(index).pieces():
-                    self._keep(item, first, stream, piece)
-            item.output, item.outputs = item.outputs[first], None
-        started, seconds, code = end.started, end.seconds, returncode(end.status)
-        item.started, item.max_rss = started and round(started, 6), end.max_rss
-        item.result = result = TaskResult(rank, end.host, end.slot, code, end.error)  # type: ignore[arg-type]
-        result.command, result.attempts = item.words, len(item.failures) + 1
-        result.seconds = seconds and round(seconds, 6)
-        if has_failed(result):
+        try:
+            item.take_end(end, len(item.failures) + 1)
+        except TMError as error:
+            self._give_up(error)
+        if is_failure := has_failed(item.result):
             stderr = item.output.tail(STDERR, STDERR_KEPT) if item.output else end.tail
-            failure = {"host": end.host, "returncode": code, "error": end.error}
+            failure = {"host": end.host, "returncode": item.result.returncode, "error": end.error}
             item.failures += (failure | {"stderr": stderr.decode(errors="replace")},)
+        if self._notes:
+            self._notes.ended(item, not is_failure)
         if not end.is_retried:
             self._finished.append(self._items.pop(rank))
 
-    def _on_done(self, _: object) -> None:
+    def _on_done(self, pending: Pending) -> None:
         """An item whose retry never came has failed."""
         self._is_stopping = True
+        if self._notes and (not self.connection.failure or not self._items):
+            self._notes.over(bool(pending.error), has_all_ends=not self._items)
         self._finished += [item for item in self._items.values() if item.failures]
         self._items = {}
 
@@ -288,6 +311,13 @@ class Sweep(Owned):
                 self.connection.announce()  # The input may be waiting for room.
             return taken
 
+    def tell_of_logged(self, at_once: bool = False) -> None:
+        """Lets mother superior forget the items that the job log has by now."""
+        if self._notes and (at_once or monotonic() > self._told_at + LOGGED_INTERVAL):
+            if ranks := self._notes.take_safe():
+                self._told_at = monotonic()
+                self.connection.notify(ItemsLogged(self.pending.id, ranks))
+
     def is_over(self) -> bool:
         """Whether nothing more will finish. Raises TMError if that was not our own doing."""
         with self.connection.lock:
@@ -307,6 +337,7 @@ class Sweep(Owned):
 
     def stop(self, grace: float | None = None) -> None:
         self._is_stopping = True
+        self.tell_of_logged(at_once=True)
         super().stop(grace)
 
     def close(self) -> Outcome:

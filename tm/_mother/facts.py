@@ -20,6 +20,8 @@ class Descriptor(Record):
     parent: int = 0
     session: int = 0
     call: int = 0
+    # As in `RunSweep`.
+    log_token: int = 0
 
 
 OWNED_LAUNCH, HELPER_LAUNCH = pack(Descriptor(OWNED)), pack(Descriptor(HELPER))

@@ -67,6 +67,8 @@ class Journal:
         # Called after each batch with its tasks, those of them that are listed, and whether it
         # had the hosts.
         self.on_batch: Callable[[Sequence[int], Sequence[TaskGroup], bool], None] | None = None
+        # Each may add to the record what has to be there before the batch's checkpoint is.
+        self.before_batch: set[Callable[[], None]] = set()
         self._network = network
         self._table = table
         self._hosts = hosts
@@ -96,6 +98,8 @@ class Journal:
         self.write_changes()
 
     def write_changes(self) -> None:
+        for action in self.before_batch:
+            action()
         hosts_changed, self._hosts_changed = self._hosts_changed, False
         if hosts_changed:
             self.record.hosts(self._hosts())

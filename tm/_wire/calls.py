@@ -175,6 +175,8 @@ class RunSweep(Question, tag=85):
     needs: Sequence[Need]
     rules: Rules
     retries: Retries
+    # With a job log: what its items are saved under, unless the client says `ItemsLogged`.
+    log_token: int = 0
 
 
 class RunPool(Question, tag=115):
@@ -330,6 +332,10 @@ class Steering(Question):
 
 class AddCommands(Steering, tag=89):
     commands: Sequence[Command]
+
+
+class ItemsLogged(Steering, tag=147):
+    ranks: Sequence[int]
 
 
 class DismissWorkers(Steering, tag=118):

@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import BinaryIO, Protocol, TypeVar
 
+from tm._client.items import EACH as EACH
 from tm._errors import UsageError
 from tm._files import text
 from tm._files.cells import folded
@@ -20,8 +21,6 @@ from tm._warnings import warn
 
 T = TypeVar("T")
 
-# What `{}` is called in the job log and the results.
-EACH = "item"
 _RANGE = re.compile(r"(-?[0-9]{1,18})\.\.(-?[0-9]{1,18})(?:\.\.(-?[0-9]{1,18}))?")
 _NEARLY_A_RANGE = re.compile(r"-?[0-9][0-9.e+-]*\.\.[0-9.e+-]*")
 _MARK = re.compile(r"\\,|[][(){},]")

@@ -94,7 +94,7 @@ class Progress:
                 if self._results:
                     self._results.add(item)
                 continue
-            if item.owns_file and not item.file_is_numbered:
+            if item.owns_file and not (item.file_is_numbered or item.is_recovered):
                 if (file := digest(item.file)) in files:
                     raise UsageError(f"two items would write {item.file}; add {{rank}} to --output")
                 files.add(file)
@@ -135,6 +135,7 @@ class Progress:
             while self._finished:
                 self._show(self._finished.popleft())
             self._view.flush()
+            sweep.tell_of_logged()
             self._show_progress()
         self._view.close()
         if self._log and not self._screen.writes_dropped:

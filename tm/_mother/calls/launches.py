@@ -42,6 +42,7 @@ class LaunchCalls(Calls):
             calls.DismissWorkers: _steer(Pool, lambda pool, _: pool.dismiss()),
             calls.FindEndpoint: self._endpoint,
             calls.AddCommands: _steer(Sweep, lambda sweep, asked: sweep.add(asked.commands)),
+            calls.ItemsLogged: _steer(Sweep, lambda sweep, asked: sweep.logged(asked.ranks)),
             calls.StopLaunch: _steer(object, lambda it, asked: it.stop("cancelled", asked.grace)),
             calls.SignalLaunch: _steer(object, lambda it, asked: it.signal(asked.number)),
             calls.Consumed: _steer(object, lambda it, _: it.consumed()),

@@ -6,5 +6,6 @@ runs       `run` and `submit`, with their `restarts`; `world` sets up MPI and to
 rollout    `shell`, which goes host by host
 replay     stdin for hosts that start at different times, or again
 sweep      `map`: its items wait in a `backlog`, and run as `attempts`
+unlogged   the ends of a sweep's items, until its job log has them
 pool       an executor's workers
 """

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from signal import SIGKILL, SIGTERM
 from typing import TYPE_CHECKING, Protocol
@@ -35,6 +35,8 @@ from tm._wire.status import (
 if TYPE_CHECKING:
     from tm._wire.schema import Body
 
+Action = Callable[[], None]
+
 # How long a command may wait on a host, behind one that turns out to be slow.
 PATIENCE = 0.1
 # At an allocation's end the scheduler signals tasks itself, and their sister does not know.
@@ -65,6 +67,11 @@ class Source(Protocol):
     def evicted(self, command: Command, end: ItemEnd, hosts: Sequence[int]) -> None:
         """It was ended because one of its hosts is leaving, which is no failure of its own."""
 
+    def has_retry(self, command: Command) -> bool: ...
+
+    def forgive(self, command: Command, host: int) -> None:
+        """Its attempt there turns out to have been evicted, and gets its retry back."""
+
     def put_back(self, command: Command) -> None:
         """It has not started."""
 
@@ -77,6 +84,7 @@ class Attempts(Launch):
     # Its items that ran to their end, and how long they took together.
     done = 0
     seconds = 0.0
+    began = 0.0  # by mother superior's clock
     _evicted: frozenset[int] = frozenset()  # tasks
 
     def on_exit(self, task: int, status: int, interrupted: bool) -> None:
@@ -99,25 +107,44 @@ class Attempts(Launch):
         job, members = self.job, self.job.membership.members
         if end.status == LOST and members[hosts[0]].lost:
             end = end.replace(error=f"{end.error}; {OUTCOME_UNKNOWN}")
+        evict = partial(source.evicted, command, end, hosts)
+        count = partial(source.attempted, command, end, hosts)
 
-        def decide(suspects: Sequence[Member], seconds_left: int) -> None:
+        def decide(
+            suspects: Sequence[Member], seconds_left: int, if_left: Action, if_not: Action
+        ) -> None:
             if any(member.leaving for member in suspects):
-                source.evicted(command, end, hosts)
+                if_left()
             elif suspects and seconds_left:
-                job.network.call_later(1, partial(decide, suspects, seconds_left - 1))
+                again = partial(decide, suspects, seconds_left - 1, if_left, if_not)
+                job.network.call_later(1, again)
             else:
-                source.attempted(command, end, hosts)
+                if_not()
 
         if is_evicted:
-            source.evicted(command, end, hosts)
+            evict()
         elif not (end.status or end.error) or self.ending == "timeout":
-            source.attempted(command, end, hosts)
+            count()
         elif lost := [members[host] for host in hosts if members[host].lost and job.is_lent(host)]:
-            decide(lost, SCHEDULER_LAG)
+            if source.has_retry(command) and not any(member.leaving for member in lost):
+                # It runs again either way, so only the count of its retries has to wait.
+                count()
+                decide(
+                    lost, SCHEDULER_LAG, partial(source.forgive, command, hosts[0]), lambda: None
+                )
+            else:
+                decide(lost, SCHEDULER_LAG, evict, count)
         elif end.status in ENDED_BY_SCHEDULER and not end.error:
-            decide([members[host] for host in hosts if members[host].growth], PARTING_LAG)
+            grown = [members[host] for host in hosts if members[host].growth]
+            decide(grown, PARTING_LAG, evict, count)
         else:
-            source.attempted(command, end, hosts)
+            count()
+
+    def _came_too_late(self, task: int) -> bool:
+        """Whether its host was parting by then, and so never started it."""
+        table = self.job.table
+        member = self.job.membership.members[table.host[task]]
+        return table.status[task] == LOST and member.has_parted and not table.pid[task]
 
     def _why_cut_short(self, error: str | None) -> str:
         """An item that was told to end has not done its work, even if it then exits with 0."""
@@ -181,7 +208,7 @@ class Turns(Attempts):
 
     def ended(self, task: int, status: int, error: str | None) -> None:
         command, host = self._commands[task - self.base], self._place.host
-        if status == UNUSED:
+        if status == UNUSED or (status == LOST and self._came_too_late(task)):
             self._source.put_back(command)
             return
         if command.rank in self.stopped:
@@ -288,6 +315,10 @@ class Team(Attempts):
             self.stop("cancelled")
 
     def finished(self) -> None:
+        if all(map(self._came_too_late, range(self.base, self.base + self.size))):
+            self._source.put_back(self._command)
+            self._source.launch_finished(self)
+            return
         rank = min(self.stopped, default=0) if self.culprit is None else self.culprit
         status, error = self._ends[rank]
         if self.ending == "abort":

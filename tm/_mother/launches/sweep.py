@@ -21,6 +21,7 @@ from tm._mother.launches.attempts import PATIENCE, Attempts, Team, Turns, output
 from tm._mother.launches.backlog import Backlog, Line
 from tm._mother.launches.launch import Launch
 from tm._mother.launches.runs import Credits
+from tm._mother.launches.unlogged import Unlogged
 from tm._mother.tree.origin import Gather, one_host
 from tm._wire.calls import (
     ItemEnd,
@@ -40,7 +41,10 @@ from tm._wire.status import ABANDONED_GRACE, CANNOT_EXECUTE, DEFAULT_GRACE, LOST
 if TYPE_CHECKING:
     from tm._wire.schema import Body
 
-# A slot is given work for about this many seconds at a time, in at most so many items.
+# A slot is given work for this many round trips at a time, so it stands idle for one in so many.
+# More would only add to the items whose outcome is unknown if the host is lost.
+ROUND_TRIPS_AHEAD = 10
+# But for at most this many seconds, in at most so many items.
 WORK_AHEAD, MOST_TURNS = PATIENCE / 2, 64
 # Beyond this many items in hand, a large sweep gives each slot fewer at a time.
 MOST_AHEAD = 50_000
@@ -54,7 +58,8 @@ class Sweep:
         self.parent = caller.client.task
         self._job = job
         self._caller = caller
-        self._descriptor = pack(Descriptor(OWNED, self.parent, caller.client.session, caller.id))
+        call = (caller.client.session, caller.id)
+        self._descriptor = pack(Descriptor(OWNED, self.parent, *call, asked.log_token))
         self._asked = asked
         self._retries = asked.retries
         self._need = rules.need or Need()
@@ -69,12 +74,14 @@ class Sweep:
         depth = max((lease.depth + 1 for lease in self._loans), default=0)
         self._backlog = Backlog(job.account, asked.keeps_to_slots, depth, self.refuse)
         self._credits = Credits(job)
+        self._unlogged = Unlogged(job, asked.log_token) if asked.log_token else None
         self._running: set[Attempts] = set()
         self._failed_on: dict[int, list[int]] = {}  # by item: the host of each failed attempt
         self._strikes: Counter[int] = Counter()  # by host: failed items that succeeded elsewhere
         self._resting = 0  # items that are neither in the backlog nor running
         self._slots = 0
         self._turns = 1  # how many items a slot is given at a time
+        self._round_trip = WORK_AHEAD
         self._ends: list[ItemEnd] = []  # that the client has yet to hear of
         self._told = (0, 0)  # the last `ItemsEnded`'s window and count of running launches
         self._ending: str | None = None
@@ -225,6 +232,7 @@ class Sweep:
             turns.descriptor = self._descriptor
             turns.begin(pack(program) if first.cwd else self._body, self._size())
             launch = turns
+        launch.began = job.network.now()
         self._tell_soon()
         return launch
 
@@ -234,12 +242,17 @@ class Sweep:
         self, rank: int, index: int, task: int, stream: int, refund: int, data: Body
     ) -> None:
         self._caller.tell(ItemPrinted(rank, index, stream, refund > 0), data)
+        if self._unlogged:
+            self._unlogged.printed(rank, index, stream, data, refund > 0)
+            if refund and self._caller.client.is_gone:
+                self._unlogged.save_output(rank, partial(self._job.tasks.refund, task, refund))
+                return
         self._credits.hold(task, refund)
 
     def attempted(self, command: Command, end: ItemEnd, hosts: Sequence[int]) -> None:
         failed_on = self._failed_on.pop(end.rank, [])
         if not end.status and not end.error:
-            self._ends.append(end)
+            self._note(end, len(failed_on) + 1)
             if failed_on:
                 self._blame(set(failed_on).difference(hosts))
         elif len(failed_on) < self._retries.count and not self._ending:
@@ -251,6 +264,13 @@ class Sweep:
             self._fail(end)
         self._tell_soon()
 
+    def has_retry(self, command: Command) -> bool:
+        return len(self._failed_on.get(command.rank, ())) < self._retries.count
+
+    def forgive(self, command: Command, host: int) -> None:
+        if host in (failed_on := self._failed_on.get(command.rank, [])):
+            failed_on.remove(host)
+
     def evicted(self, command: Command, end: ItemEnd, hosts: Sequence[int]) -> None:
         end = end.replace(error="its host left the job", is_retried=not self._ending)
         self.report(end)
@@ -259,11 +279,20 @@ class Sweep:
 
     def report(self, end: ItemEnd) -> None:
         """Tells the client at once. Most ends wait, to go with others."""
-        self._ends.append(end)
+        self._note(end)
         self._tell()
 
-    def _fail(self, end: ItemEnd) -> None:
+    def _note(self, end: ItemEnd, attempts: int = 1) -> None:
         self._ends.append(end)
+        if self._unlogged:
+            self._unlogged.ended(end, attempts)
+
+    def logged(self, ranks: Sequence[int]) -> None:
+        if self._unlogged:
+            self._unlogged.logged(ranks)
+
+    def _fail(self, end: ItemEnd) -> None:
+        self._note(end)
         if self._asked.rules.fail_fast:
             self.stop("cancelled")
 
@@ -317,7 +346,11 @@ class Sweep:
         self._running.remove(launch)
         self._fell_back |= launch.fell_back
         if self._may_queue and launch.done:
-            fitting = int(WORK_AHEAD * launch.done / max(launch.seconds, 1e-6))
+            # The quickest of late, since one hold-up says nothing about the next trip.
+            idle = self._job.network.now() - launch.began - launch.seconds
+            self._round_trip = min(max(idle, 1e-5), 1.1 * self._round_trip)
+            ahead = min(ROUND_TRIPS_AHEAD * self._round_trip, WORK_AHEAD)
+            fitting = int(ahead * launch.done / max(launch.seconds, 1e-6))
             self._turns = max(min(fitting, 2 * launch.done, MOST_TURNS), 1)
         self._finish_if_over()
 
@@ -325,6 +358,8 @@ class Sweep:
         self._job.before_idle[self] = self._tell
 
     def _tell(self) -> None:
+        if self._unlogged and self._ending:
+            self._unlogged.save_ends()
         at_once = max(self._size(), len(self._running))
         # Enough that the next items are here before the client has heard of the last ones' ends.
         in_series = min(3 * at_once * (self._turns - 1), MOST_AHEAD)
@@ -344,10 +379,13 @@ class Sweep:
     def mark_ending(self, ending: str) -> None:
         self._ending = self._ending or ending
         self._backlog.drop_wishes()
+        self._tell_soon()
         self._finish_if_over()
 
     def consumed(self) -> None:
         self._credits.consumed()
+        if self._unlogged:
+            self._unlogged.consumed()
 
     def abandon(self) -> None:
         self._credits.release()
@@ -370,6 +408,8 @@ class Sweep:
         if not self._ending or self._running or self not in job.work:
             return
         self._tell()
+        if self._unlogged:
+            self._unlogged.close()
         del job.work[self]
         job.account.leave(self)
         for lease in self._loans:

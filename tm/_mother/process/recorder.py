@@ -23,6 +23,7 @@ from tm._output.attempts import attempt_as_dict
 from tm._records import Writer
 from tm._records.header import encode_json
 from tm._records.rows import stored_row
+from tm._records.sweeps import SAVED_ITEMS
 from tm._wire.calls import FailedAttempt, HostStatus, TaskEnd, TaskGroup
 from tm._wire.launch import TASK_END
 from tm._wire.status import RUNNING, returncode
@@ -81,7 +82,7 @@ class Recorder:
         return now >= self._wait_for_room_until
 
     def output(self, task: int, rank: int, host: int, stream: int, data: Body, then: Then) -> None:
-        if self._lines:
+        if self._lines and stream != SAVED_ITEMS:
             self._take(partial(self._lines.add, task, stream, data), then)
         else:
             self._store(partial(self._writer.log, task, rank, self.names[host], stream, data), then)

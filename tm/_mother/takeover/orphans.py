@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 from tm._mother.job import Job
 from tm._mother.launches.launch import Launch
+from tm._mother.launches.unlogged import save
+from tm._records.sweeps import SavedItem
 from tm._wire.calls import ItemEnd, ItemSalvaged, Piece
 from tm._wire.launch import Rules
 from tm._wire.orders import Exited
@@ -20,10 +22,14 @@ MOST_PIECES = 200
 
 
 class Orphan(Launch):
-    def __init__(self, job: Job, size: int, salvage: list[ItemSalvaged] | None) -> None:
-        """For a sweep, `salvage` gets the items that succeed, so that nobody runs them again."""
+    def __init__(
+        self, job: Job, size: int, salvage: list[ItemSalvaged] | None, log_token: int
+    ) -> None:
+        """For a sweep, `salvage` gets the items that succeed, so that nobody runs them again.
+        With a `log_token` the record gets them too, since the client may have died as well."""
         super().__init__(job, [], size, Rules())
         self._salvage = salvage
+        self._log_token = log_token
         self._pieces: dict[int, list[Piece]] = {}
 
     def output(self, task: int, stream: int, refund: int, data: Body) -> None:
@@ -52,3 +58,6 @@ class Orphan(Launch):
             )
             offset = exited.printed - sum(len(piece.data) for piece in pieces)
             self._salvage.append(ItemSalvaged(end, offset, pieces))
+            if self._log_token:
+                output = [(0, piece.stream, piece.data) for piece in pieces]
+                save(self.job, self._log_token, [SavedItem(end.rank, offset, output, end)])

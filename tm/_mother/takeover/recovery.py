@@ -163,7 +163,8 @@ class Recovery:
         if descriptor.kind == facts.SPAWNED:
             return Launch(self._job, [], size, Rules())
         sweep = (descriptor.session, descriptor.call)
-        return Orphan(self._job, size, self.salvage.setdefault(sweep, []) if any(sweep) else None)
+        salvage = self.salvage.setdefault(sweep, []) if any(sweep) else None
+        return Orphan(self._job, size, salvage, descriptor.log_token)
 
     def _apply(self, fact: Fact) -> None:
         job = self._job

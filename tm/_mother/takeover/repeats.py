@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tm._mother.journal import Record, Then
+from tm._records.sweeps import SAVED_ITEMS
 from tm._wire.calls import FailedAttempt, HostStatus, TaskEnd, TaskGroup
 from tm._wire.launch import TASK_END
 
@@ -32,7 +33,7 @@ class Repeats:
         return True
 
     def output(self, task: int, rank: int, host: int, stream: int, data: Body, then: Then) -> None:
-        if not self._is_repeat(task, stream):
+        if stream == SAVED_ITEMS or not self._is_repeat(task, stream):
             self._record.output(task, rank, host, stream, data, then)
         elif then:
             then()

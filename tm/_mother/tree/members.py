@@ -39,6 +39,8 @@ class Member:
     is_walled = False
     # Its sister has been sent TERM or has lost its keeper, and is ending its tasks.
     is_parting = False
+    # It has then said that they have all ended, so whatever it has not reported never started.
+    has_parted = False
     # Why it is no longer in the job.
     lost: str | None = None
     # Why it gets no new work. Once it is out of the job as well, it has *left*.

@@ -248,6 +248,7 @@ class Membership:
         self.on_parting(host)
 
     def _on_leaving(self, host: int, leaving: Leaving, _: object) -> None:
+        self.members[host].has_parted = True
         if reason := self.members[host].leaving:
             self._spent[host] = reason
         elif leaving.signal:
