@@ -73,3 +73,15 @@ def test_parts_of_a_line(sweep, tmp_path):
     sweep("--each", "--output", "{//}/all", "echo", input="a/1\na/2\n")
     assert sorted((tmp_path / "a/all").read_text().split()) == ["a/1", "a/2"]
     assert lines(sweep("--each", "--shell", "echo {/.} ${#}", input="x/$a.b")) == ["$a 0"]
+
+
+def test_a_word_in_braces_must_name_a_parameter(sweep, tmp_path):
+    for words in (["echo", "{sede}"], ["--shell", "echo {seed} {sede}"], ["-C", "{sede}", "pwd"]):
+        [message] = sweep("--param", "seed=1", *words, status=2).stderr.splitlines()
+        assert "{sede}" in message and "{seed}" in message and "--keep-braces" in message
+    (tmp_path / "runs.csv").write_text("Seed\n1\n")
+    kept = sweep("--csv", "runs.csv", "--keep-braces", "--shell", "echo {seed} | awk '{print}'")
+    assert (kept.stdout, kept.stderr) == ("1\n", "")
+    others = ["${x}", "{a,b}", "{print $1}", "{3}", "{}", "{.}"]
+    assert sweep("--param", "n=1", "echo", "{n}", *others).stdout == f"1 {' '.join(others)}\n"
+    assert sweep(input="echo {word}").stdout == "{word}\n"

@@ -68,7 +68,8 @@ def held(folder, count):
 def test_a_table_from_start_to_results(sweep, tmp_path):
     (tmp_path / "runs.csv").write_text('id;note\r\n007;"a; {host}"\r\n-0.5;=1+1\r\n')
     flags = ["--csv", "runs.csv", "--param", "n=1..2", "--results", "done.csv", "--joblog", "log"]
-    sweep(*flags, "--output", "out/{note}{n}", "--", "printf", "%s|", "{id}", "{note}", "{x}")
+    flags += ["--keep-braces", "--output", "out/{note}{n}"]
+    sweep(*flags, "--", "printf", "%s|", "{id}", "{note}", "{x}")
     assert (tmp_path / "out/a; {host}2").read_text() == "007|a; {host}|{x}|"
     rows = sorted(table(tmp_path / "done.csv"), key=lambda row: (row["id"], row["n"]))
     assert list(rows[0]) == "id note n returncode host attempts started seconds max_rss".split()

@@ -123,7 +123,7 @@ FLAGS = {
     "--stop-on-failure --failed-to= --script= --stdin= -t,--timeout= --grace= --export= -e,--env= "
     "-C,--chdir=",
     "tm map": f"{WHERE} {LAUNCH} --retries= --joblog= --resume --csv= --param= --each -0,--null "
-    "--comments= "
+    "--comments= --keep-braces "
     "--dry-run --results= --tasks-per-item= --retry-delay= --max-host-failures=",
     "tm copy": f"{WHERE} --collect --mode= --sudo",
     "tm up": f"{NEW} --name= --orphan-timeout=",

@@ -50,6 +50,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--each", action="store_true", help="an item for each line of stdin, as {}")
     add("-0", "--null", action="store_true", help="the lines of --each end in NUL")
+    add("--keep-braces", action="store_true", help="leave a {word} that names no parameter")
     add("--dry-run", action="store_true", help="print the commands, and run none")
     add("--results", metavar="FILE", help="write a CSV row per finished item; - is stdout")
     add("--tasks-per-item", type=int, metavar="K", help="each item is K ranks that start together")

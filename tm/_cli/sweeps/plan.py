@@ -22,6 +22,7 @@ from tm._files.commands import read_commands
 from tm._files.stored import Stored
 from tm._launch import needs, strings
 from tm._launch.spec import Spec
+from tm._printable import printable
 from tm._warnings import warn
 from tm._wire.launch import Command, Need
 
@@ -160,10 +161,18 @@ class Templated(Plan):
 
     def _check_braces(self) -> None:
         braces = [braces for each in (*self._words, self._cwd) for braces in each.unknown]
+        for each in () if self._args.keep_braces else braces:
+            if re.fullmatch(r"\{[^\W\d][\w-]*\}", each):
+                names = ["", *self.names[1:]] if self._args.each else self.names
+                known = printable(" ".join(f"{{{name}}}" for name in names))
+                raise UsageError(
+                    f"{each} names no parameter, unlike {known:.200}; "
+                    "--keep-braces leaves it as it is"
+                )
         unused = [name for name in self.names if name not in {*self._used(), *needs.COLUMNS}]
-        unknown = [each for each in braces if re.fullmatch(r"\{([^\W\d][\w-]*)?\}", each)]
-        if unused and unknown:
-            warn(f"{unknown[0]} is no parameter, and stays as it is; unused: {', '.join(unused)}")
+        meant = [each for each in braces if each == "{}" or each in FROM_LINE]
+        if unused and meant and not self._args.keep_braces:
+            warn(f"{meant[0]} needs --each, and stays as it is; unused: {', '.join(unused)}")
         for name in self.names:
             is_result = name.rpartition("tm_")[2] in Figures._fields
             if name.lower().startswith("tm_") and name not in needs.COLUMNS and not is_result:
