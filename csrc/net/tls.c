@@ -77,6 +77,7 @@ static void make_context(void) {
     transport = BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "tm stream");
     SSL_CTX *made = SSL_CTX_new(TLS_method());
     if (!transport || !made || !SSL_CTX_set_min_proto_version(made, TLS1_3_VERSION) ||
+        !SSL_CTX_set_max_proto_version(made, TLS1_3_VERSION) ||
         !SSL_CTX_set_ciphersuites(made, "TLS_AES_128_GCM_SHA256")) {
         SSL_CTX_free(made);
         return;

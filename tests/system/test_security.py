@@ -8,6 +8,7 @@ import ssl
 import stat
 import struct
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -124,6 +125,26 @@ def test_a_server_with_a_certificate_in_place_of_the_key_is_told_nothing(tmp_pat
             contact.by_tls("j", os.urandom(32), where, PATIENCE)
         server.join(PATIENCE)
     assert heard == []
+
+
+def test_the_systems_openssl_settings_choose_nothing(world, tmp_path):
+    settings = tmp_path / "openssl.cnf"
+    settings.write_text(
+        "openssl_conf = a\n[a]\nssl_conf = b\n[b]\nsystem_default = c\n[c]\n"
+        "MaxProtocol = TLSv1.2\nGroups = secp384r1\nCiphersuites = TLS_AES_256_GCM_SHA384\n"
+    )
+    variables = {"OPENSSL_CONF": str(settings)}
+    assert world.tm("run", "-N", 2, "echo", "up", env=variables).stdout == "up\nup\n"
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        listener.settimeout(PATIENCE)
+        where = {"addresses": [f"127.0.0.1:{listener.getsockname()[1]}"]}
+        call = f"from tm._client.contact import by_tls; by_tls('j', bytes(32), {where}, 60)"
+        with world.popen(sys.executable, "-c", call, env=variables), listener.accept()[0] as link:
+            hello = link.recv(4096)
+    # Behind the headers, the random bytes and an empty session id.
+    ciphers = hello[46 : 46 + hello[45]].removesuffix(b"\0\xff")
+    assert ciphers == b"\x13\x01"  # TLS_AES_128_GCM_SHA256
+    assert b"\0\x33\0\x26\0\x24\0\x1d\0\x20" in hello  # one key share, for X25519
 
 
 def test_the_key_is_in_one_private_file_and_nowhere_else(shared_world, job):
