@@ -3,6 +3,7 @@ sister has confirmed, or has had to end its tasks by its own clock."""
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import socket
@@ -53,8 +54,10 @@ def main() -> NoReturn:
             unconfirmed.keep_trying(folder, left)
     else:
         with socket.socket(socket.AF_UNIX) as claim:
-            # This fails if the job has one at work on this machine already.
-            claim.bind(f"\0{_runtime.folder_prefix(os.path.basename(folder))}dismisser")
+            # This fails if the job has one at work on this machine already. Another user cannot
+            # guess the name, and so cannot take it first.
+            name = hashlib.sha256(f"dismisser {left['key']}".encode()).hexdigest()[:32]
+            claim.bind(f"\0{_runtime.folder_prefix(os.path.basename(folder))}{name}")
             trio.run(_dismiss, folder, left, False)
     os._exit(0)
 
