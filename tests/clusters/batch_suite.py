@@ -1,5 +1,9 @@
 """What Slurm and PBS must both do, from outside an allocation and inside one."""
 
+import sys
+
+import pytest
+
 from tests.clusters.suite import SLEEPERS, LeavesNothing
 
 
@@ -16,12 +20,41 @@ def submit_held(bed, *command):
     return job, handle
 
 
+# Kills the process that has queued job $1, and with $2 its keeper first.
+KILL_QUEUER = """
+import os, sys, psutil
+from tm._records import open_registry
+with open(os.path.join(open_registry().folder(sys.argv[1]), "lease")) as lease:
+    mother = psutil.Process(int(lease.read().split()[1]))
+assert mother.parent().cmdline() == mother.cmdline()
+for process in [mother.parent()] * bool(sys.argv[2]) + [mother]:
+    process.kill()
+"""
+
+
 class BatchSuite(LeavesNothing):
     def test_a_job_is_pending_until_the_scheduler_starts_it(self, bed):
         job, handle = submit_held(bed, "echo", "at last")
         bed.run(*bed.release, handle)
         bed.tm("wait", job)
         assert bed.tm("logs", job).stdout == "at last\n" * 2
+
+    @pytest.mark.parametrize("keeper", ["", "too"])
+    def test_a_pending_job_outlives_the_process_that_queued_it(self, bed, keeper):
+        job, handle = submit_held(bed, "echo", "at last")
+        bed.run(sys.executable, "-c", KILL_QUEUER, job, keeper)
+        bed.tm("wait", job, "-t", "1", status=124)
+        bed.run(*bed.release, handle)
+        bed.tm("wait", job)
+        assert bed.tm("logs", job).stdout == "at last\n" * 2
+
+    def test_its_cancellation_is_then_recorded_all_the_same(self, bed):
+        job, handle = submit_held(bed, "true")
+        bed.run(sys.executable, "-c", KILL_QUEUER, job, "too")
+        bed.run(bed.cancel, handle)
+        bed.tm("wait", job, status=143)
+        left = bed.run("sh", "-c", 'ls "$TM_HOME/jobs/$0"', job).stdout.split()
+        assert "header.json" in left and not {"order", "key"} & set(left)
 
     def test_a_timeout_leaves_out_the_wait_for_a_pending_job(self, bed):
         job, handle = submit_held(bed, "sleep", "999")

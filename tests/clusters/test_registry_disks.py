@@ -1,4 +1,4 @@
-"""Records on a real file system that is full or read-only. Mounting one needs root."""
+"""Records that are deleted, or on a file system that is full or read-only, which needs root."""
 
 import json
 import subprocess
@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
+from tests import faults
 from tests.clusters.sandbox import Sandbox
+from tests.system.test_takeover import kill_both
 
 PRELUDE = """
 import json, os
@@ -125,3 +127,16 @@ print(json.dumps([megabytes, *said, job.status()]))
     assert [kill[0], wait[0], logs[0]] == statuses and listed["log_lost"] > 0
     for _, said in (kill, wait, logs):
         assert f"{listed['log_lost']} bytes of the log could not be stored" in said
+
+
+@pytest.mark.parametrize("deleted", ["", "checkpoints"], ids=["record", "checkpoints"])
+def test_kill_ends_a_job_that_nobody_can_take_over(world, deleted):
+    job = world.tm("submit", "-N", 2, "--host-timeout", 3, "sleep", 999).stdout.strip()
+    faults.await_sleepers(job, 2)
+    kill_both(world, job)
+    world.run("rm", "-r", world.home / "jobs" / job / deleted)
+    if not deleted:
+        [line] = world.tm("wait", job, status=255).stderr.splitlines()
+        assert "no record in TM_HOME and no mother superior" in line
+    world.tm("kill", job)
+    assert not [each for each in world.processes() if each.info["name"] == "sleep"]

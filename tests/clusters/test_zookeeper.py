@@ -250,6 +250,18 @@ def test_a_vanished_writer_is_lost_to_other_machines(registry, elsewhere):
         assert elsewhere.wait("j1", 30)["state"] == "lost"
 
 
+def test_a_kept_job_is_lost_to_them_only_after_its_orphan_timeout(registry, elsewhere, monkeypatch):
+    script = IMPATIENT_WRITER.replace('state="running"', 'state="running", orphan_timeout=1000')
+    with writing_process(registry, script=script) as process:
+        await_state(elsewhere, "running")
+        process.kill()
+        eventually(lambda: elsewhere.find("j1")["reason"] == "mother superior is away")
+    assert states(elsewhere) == {"j1": "running"}
+    true_time = time.time
+    monkeypatch.setattr(time, "time", lambda: true_time() + 1101)
+    assert states(elsewhere) == {"j1": "lost"}
+
+
 def test_a_writer_whose_session_expired_comes_back(registry, elsewhere):
     with writing_process(registry, script=IMPATIENT_WRITER) as process:
         await_state(elsewhere, "running")

@@ -294,6 +294,49 @@ def test_a_job_that_has_grown_is_taken_over_whole(world):
     assert {host["state"] for host in faults.daemons(job).values()} == {"up"}
 
 
+def test_a_grow_that_she_did_not_live_to_answer_is_not_done_twice(world):
+    job = world.up("-N", 1)
+    hosts = world.home / "jobs" / job / "hosts.json"
+    # The first host is to link the new one, so the call stays unanswered.
+    with faults.frozen(faults.daemons(job)["node0"]["pid"]):
+        grow = world.popen("tm", "grow", job, "-N", 1)
+        until(lambda: b"node1" in hosts.with_name("checkpoints").read_bytes())
+        faults.replace_mother(world, job)
+    assert grow.communicate(timeout=PATIENCE) and grow.returncode == 0
+    assert list(faults.daemons(job)) == ["node0", "node1"]
+
+
+def test_a_rank_that_tm_kill_hit_starts_again_though_she_dies_first(world, tmp_path):
+    script = """
+        [ $TM_RESTART_COUNT = 1 ] && exec echo again
+        trap 'touch told; until [ -e go ]; do sleep 0.02; done; touch gone; exit 0' TERM
+        echo ready; while :; do sleep 0.02; done
+    """
+    options = ("-N", 1, "--max-restarts", 1, "--grace", 60, "-C", tmp_path)
+    job = world.tm("submit", *options, "sh", "-c", script).stdout.strip()
+    await_log(world, job, "ready\n")
+    kill = world.popen("tm", "kill", job, "--rank", 0)
+    until((tmp_path / "told").exists)
+    kill.kill()
+    kill.communicate()
+    kill_both(world, job)
+    (tmp_path / "go").touch()
+    until((tmp_path / "gone").exists)
+    assert "ended by `tm kill`" in world.tm("wait", job).stderr
+    assert world.tm("logs", job).stdout == "ready\nagain\n"
+
+
+def test_a_successor_gives_a_parting_host_no_work(world, tmp_path):
+    script = "trap 'echo told' TERM; echo ready; while :; do sleep 0.02; done"
+    job = world.tm("submit", "-N", 2, "sh", "-c", script).stdout.strip()
+    await_log(world, job, 2 * "ready\n")
+    checkpoints = world.home / "jobs" / job / "checkpoints"
+    os.kill(faults.daemons(job)["node1"]["pid"], signal.SIGTERM)
+    until(lambda: b"is_parting" in checkpoints.read_bytes())
+    faults.replace_mother(world, job)
+    assert world.tm("map", "--job", job, input=4 * "echo $TM_HOST\n").stdout == 4 * "node0\n"
+
+
 def test_a_sweep_after_a_takeover_keeps_off_the_hosts_that_have_gone(world, tmp_path):
     job = world.up("-N", 3)
     world.tm("shrink", job, "-w", "node1")

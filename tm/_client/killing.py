@@ -11,15 +11,16 @@ from collections.abc import Callable, Iterator, Sequence
 from time import monotonic
 
 from tm import _clusters
-from tm._client import contact, records, sockets
+from tm._client import abandoned, contact, records, sockets
 from tm._client.connection import Connection, Silent, Unwelcome
 from tm._client.inquiries import StuckProcesses
 from tm._client.lifecycle import connected, processes
-from tm._errors import TM_ENOTCONNECTED, TMError
+from tm._errors import TM_ENOTCONNECTED, TM_ENOTFOUND, TMError
 from tm._files.hostlist import fold
 from tm._launch import checks
 from tm._output import summary
 from tm._records import ENDED_STATES, Header, Registry, open_registry, unconfirmed
+from tm._records.header import loss
 from tm._wire.calls import (
     EndJob,
     JobEnd,
@@ -57,7 +58,11 @@ def kill(
 ) -> None:
     grace = checks.seconds("the grace period", grace)
     with open_registry() as registry:
-        header = records.find(registry, job)
+        try:
+            header = records.find(registry, job)
+        except contact.Abandoned:
+            abandoned.kill(job, lambda: _await_sisters(job, contact.DEFAULT_HOST_TIMEOUT, say))
+            return
         folder = registry.folder(header["id"])
     if header["state"] not in ENDED_STATES or header["state"] == "lost":
         _kill(header, grace, on_left, say)
@@ -114,6 +119,8 @@ def _kill(
         except TMError as error:
             failure = error  # The job may have ended by itself meanwhile.
         if header.get("unrecorded"):
+            if failure and failure.code != TM_ENOTFOUND:
+                raise failure
             return
         with _if_slow(say, lambda: f"waiting for {_mother(header)} to clear the job's hosts"):
             ended = registry.wait(job, 5 if failure else CLEARING_PATIENCE)
@@ -123,8 +130,10 @@ def _kill(
             )
     # A job is lost as soon as mother superior is, and its sisters may be here still.
     if ended["state"] == "lost":
+        if failure and ended.get("orphan_timeout"):
+            abandoned.terminate_sisters(job)  # They would wait for a successor who cannot come.
         _await_sisters(job, timeout, say)
-    elif ended["state"] == "killed" and ended["reason"] not in (None, said):
+    elif (ended["state"] == "killed" or loss(ended)) and ended["reason"] not in (None, said):
         say(f"job {job}: {ended['reason']}")  # Such as what the scheduler still holds.
 
 

@@ -55,6 +55,8 @@ _JOB_IS_GONE = re.compile(r"Unknown Job Id|Job has finished|invalid for state", 
 class Pbs(InAllocation):
     dropped = ("PBS_VNODENUM", *OUTER_MPI)  # The first is Torque's rank of the sister.
     pinned = _PINNED
+    # What the batch script prints. Only the process that submitted it knows where.
+    _log = Path(os.devnull)
 
     def __init__(self, where: Where) -> None:
         super().__init__(where)

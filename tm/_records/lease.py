@@ -110,6 +110,13 @@ def abandoned_at(folder: str, clock: DiskClock) -> float | None:
     return renewed if clock.now() - renewed > LEASE_SECONDS else None
 
 
+def note_watched(folder: str) -> None:
+    """For one who watches a queued job in its writer's place. It does not take the lease, which
+    the scheduler may give to another at any moment."""
+    with suppress(OSError):
+        os.utime(os.path.join(folder, disk.LEASE))
+
+
 def amendments(folder: str) -> Header:
     """The fields that the writer could not put in the header."""
     with suppress(OSError, ValueError), open(os.path.join(folder, disk.LEASE), "rb") as file:

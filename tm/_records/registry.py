@@ -86,6 +86,10 @@ class Registry:
                 disk.remove_folder(draft)
         return Writer(folder, dict(header), key, Lease(folder, lease.holder))
 
+    def handle(self, id: str) -> str | None:
+        """The scheduler's name for the job."""
+        return self._stored_header(id).get("handle")
+
     def host_timeout(self, id: str) -> float:
         return float(self._stored_header(id)["host_timeout"])
 
@@ -123,6 +127,11 @@ class Registry:
         if amended:
             writer.update(**amended)
         return writer, term, remains
+
+    def end_queued(self, id: str, state: str, exit_status: int, reason: str | None) -> None:
+        """For a job that has left its scheduler's queue without starting."""
+        if not has_ended(self._stored_header(id)):
+            self.reopen(id).end(state, exit_status, reason)
 
     def reopen(self, id: str) -> Writer:
         """Takes the record from its present writer, who has handed the job over."""
@@ -269,6 +278,8 @@ class Registry:
             if header.get("orphan_timeout") and os.path.exists(checkpoints):
                 disk.remove_secrets(folder)
             return header
+        # Before the lease, since the order is removed only once the lease is another's.
+        is_queued = header.get("handle") and os.path.exists(os.path.join(folder, disk.ORDER))
         with self._accessing(id):
             if abandoned_at(folder, self._clock) is None:
                 return header | amendments(folder)
@@ -288,15 +299,16 @@ class Registry:
             and os.path.exists(checkpoints)
         ):
             return header | {"orphaned": True}
-        # A scheduler may yet start a job that is in its queue.
-        if not (header.get("handle") and os.path.exists(os.path.join(folder, disk.ORDER))):
-            disk.remove_secrets(folder)
+        if patience and is_queued:  # It needs no writer until the scheduler starts it.
+            return header | {"unwatched": absence > RENEW_SECONDS}
+        disk.remove_secrets(folder)
         return as_lost(header, last_seen)
 
     def _revived(self, header: Header) -> Header:
         """Whoever asks after an orphaned job gets it a new mother superior."""
         id, now = header["id"], time.monotonic()
-        if header.get("orphaned") and now >= self._next_summons.get(id, 0):
+        is_alone = header.get("orphaned") or header.get("unwatched")
+        if is_alone and now >= self._next_summons.get(id, 0):
             self._next_summons[id] = now + SUMMONS_INTERVAL
             summon(self.home, id)
         return header

@@ -76,6 +76,7 @@ class Growing:
         for each in facts:
             growth = self._new_growth(each["number"], self._cluster_for(each["where"]), None)
             growth.handle, growth.indexes = each["handle"], dict(each["indexes"])
+            growth.asked_by = each["asked_by"]
             growth.resume(self._job.settings.id, self._key, each["remembered"])
             self._growths[growth.number] = growth
         if any(numbers):
@@ -112,6 +113,11 @@ class Growing:
 
     def _grow(self, caller: Caller, asked: calls.GrowJob, body: Body) -> None:
         self._job.check_open(even_if_suspended=True)
+        for growth in self._growths.values():
+            if growth.indexes and growth.asked_by == (caller.client.session, caller.id):
+                growth.caller = caller
+                self._on_joined(growth, list(growth.indexes.values()))
+                return
         first, chosen = self._first.where, unpack(body)
         where = Where.read(first._asdict() | chosen | {"slots": chosen["slots"] or first.slots})
         present, remarks = self._present(), []
@@ -233,6 +239,7 @@ class Growing:
             {
                 "number": growth.number,
                 "where": growth.cluster.where._asdict(),
+                "asked_by": growth.asked_by,
                 "handle": growth.handle,
                 "indexes": list(growth.indexes.items()),
                 "remembered": growth.remembered,

@@ -43,6 +43,8 @@ class Growth(Muster):
         self.number = number
         self.cluster = cluster
         self.caller = caller
+        # The client's session and call, by which a successor knows the call if it is made again.
+        self.asked_by = (caller.client.session, caller.id) if caller else None
         self.handle: str | None = None
         self.remembered: dict[str, Any] | None = None
         # The job's index of each host that it has taken in, by the cluster's.

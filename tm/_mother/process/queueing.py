@@ -1,7 +1,7 @@
 """Outside a Slurm or PBS allocation: queue another mother superior, and hand the record over to it.
 
 We stay only to keep the scheduler's reason in the record, and to serve an owner. A detached job
-starts and runs even if we are killed.
+starts and runs even if we are killed; a successor then watches the queue for its end.
 """
 
 from __future__ import annotations
@@ -13,14 +13,20 @@ import threading
 import time
 from collections.abc import Callable
 
-from tm import _runtime
+from tm import _clusters, _runtime
 from tm._clusters.base import BatchCluster, Cancelled, Ended
 from tm._clusters.batch import explain_python_failure
+from tm._clusters.where import Where
 from tm._errors import TMError
+from tm._mother.process.creator import Creator
 from tm._mother.process.driver import Progress
+from tm._mother.process.ending import Ending
 from tm._mother.process.owner import owners_lines
-from tm._records import ENDED_STATES, Header, Registry
+from tm._mother.process.stderr import complain
+from tm._records import ENDED_STATES, Header, Registry, disk
 from tm._records.disk import ORDER
+from tm._records.header import loss
+from tm._records.lease import note_watched
 from tm._wire.creation import JobOrder
 from tm._wire.launch import TASK_END
 from tm._wire.schema import pack, unpack
@@ -33,13 +39,19 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.2, 5.0
 
 def collect_order(folder: str) -> JobOrder:
     """For the mother superior who was queued, once the scheduler has started her."""
-    path = os.path.join(folder, ORDER)
-    with open(path, "rb") as file:
-        order, environment = unpack(file.read())
-    # It holds the user's environment, and its absence tells the one who queued her that she runs.
-    os.unlink(path)
+    try:
+        order, environment = unpack(disk.read(os.path.join(folder, ORDER)))
+    except FileNotFoundError:
+        sys.exit(f"tm: the job has ended, or its record is not at {folder} on this host")
     os.environ.update(environment)
     return JobOrder.read(order)
+
+
+def remove_order(folder: str) -> None:
+    """It holds the user's environment, and its absence tells the one who queued her that she has
+    taken the record."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(os.path.join(folder, ORDER))
 
 
 def queue(order: JobOrder, cluster: BatchCluster, registry: Registry, progress: Progress) -> None:
@@ -56,21 +68,49 @@ def queue(order: JobOrder, cluster: BatchCluster, registry: Registry, progress: 
     try:
         handle = cluster.submit(job, argv, os.path.join(folder, BATCH_OUTPUT))
         progress.submitted(handle)
-        _await_handover(cluster, handle, folder, progress)
+        _await_handover(cluster, handle, folder, progress.check, progress.pending)
     except BaseException:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
+        remove_order(folder)
         if handle:
             cluster.cancel(handle)
         raise
     _serve_creator(job, registry, progress)
 
 
-def _await_handover(cluster: BatchCluster, handle: str, folder: str, progress: Progress) -> None:
+def watch(job: str, handle: str, registry: Registry, creator: Creator) -> None:
+    """In place of the one who queued the job, and has died."""
+    folder = registry.folder(job)
+
+    def check() -> None:
+        if creator.gone:
+            os._exit(0)  # The next reader of the record summons another.
+        note_watched(folder)
+        if disk.CANCEL in os.listdir(folder):
+            raise Cancelled
+
+    with contextlib.suppress(FileNotFoundError):  # It has started, or its record is deleted.
+        order, _ = unpack(disk.read(os.path.join(folder, ORDER)))
+        where = Where.read(JobOrder.read(order).where)
+        cluster = _clusters.load(where.cluster)(where)
+        assert isinstance(cluster, BatchCluster)
+        try:
+            _await_handover(cluster, handle, folder, check, lambda reason: None)
+        except (Cancelled, TMError) as error:
+            cluster.cancel(handle)
+            registry.end_queued(job, *Ending.of_failure(error)[:3])
+
+
+def _await_handover(
+    cluster: BatchCluster,
+    handle: str,
+    folder: str,
+    check: Callable[[], None],
+    pending: Callable[[str], None],
+) -> None:
     """Looks at the folder often, and at the scheduler ever more rarely."""
     pause, next_look = FIRST_PAUSE, 0.0
     while ORDER in os.listdir(folder):
-        progress.check()
+        check()
         if time.monotonic() >= next_look:
             state = cluster.queued(handle)
             if ORDER not in os.listdir(folder):
@@ -80,7 +120,7 @@ def _await_handover(cluster: BatchCluster, handle: str, folder: str, progress: P
                     raise Cancelled
                 raise TMError(_why(state, folder, cluster.where.python))
             if state:
-                progress.pending(state)
+                pending(state)
             next_look, pause = time.monotonic() + pause, min(1.5 * pause, LONGEST_PAUSE)
         time.sleep(0.05)
 
@@ -112,8 +152,10 @@ def _serve_creator(job: str, registry: Registry, progress: Progress) -> None:
     if creator.is_owner:
         printer = threading.Thread(target=_print_log, args=(job, registry), daemon=True)
         printer.start()
-        wait(lambda header: header["state"] in ENDED_STATES)
+        header = wait(lambda header: header["state"] in ENDED_STATES)
         printer.join()
+        if missing := loss(header):
+            complain(f"warning: job {job}: {missing}")
 
 
 def _print_log(job: str, registry: Registry) -> None:

@@ -51,6 +51,8 @@ def serve(handed_over: str | None) -> NoReturn:
     if memo and failures is not None:
         from tm._mother.process.successor import succeed
 
+        if handed_over:
+            queueing.remove_order(handed_over)
         succeed(order.id, failures, memo)
     with _telling_of_limits(channel):
         inbox = Inbox()
@@ -59,6 +61,7 @@ def serve(handed_over: str | None) -> NoReturn:
         with open_registry() as registry:
             if handed_over:
                 key, writer = registry.key(order.id), registry.reopen(order.id)
+                queueing.remove_order(handed_over)
             else:
                 key = os.urandom(KEY_SIZE)
                 writer = _make_record(order, where, key, registry)

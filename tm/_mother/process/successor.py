@@ -10,7 +10,7 @@ from typing import NoReturn
 from tm import _clusters
 from tm._errors import TMError
 from tm._mother.facts import EndDecided, OrderKept
-from tm._mother.process import keeper
+from tm._mother.process import keeper, queueing
 from tm._mother.process.charge import Charge
 from tm._mother.process.course import see_through
 from tm._mother.process.creator import Creator
@@ -18,7 +18,7 @@ from tm._mother.process.inbox import Inbox
 from tm._mother.process.inheritance import Inheritance
 from tm._mother.process.memo import Memo
 from tm._mother.process.stderr import ERROR_FILE, complain, redirect_stderr
-from tm._records import Registry, Writer, open_registry
+from tm._records import Registry, Writer, disk, open_registry
 from tm._records.header import DamagedRecord
 from tm._records.registry import UnknownJob
 from tm._records.succession import Remains
@@ -60,6 +60,9 @@ class Successor:
     def run(self) -> None:
         redirect_stderr(errors := os.path.join(self._registry.folder(self._job), ERROR_FILE))
         try:
+            if handle := self._handle_if_queued():
+                queueing.watch(self._job, handle, self._registry, self._nobody)
+                return
             taken = self._take_record()
         except (UnknownJob, DamagedRecord) as error:
             complain(f"cannot take the job over: {error}")
@@ -77,6 +80,11 @@ class Successor:
         else:
             found = Inheritance(term, remains.checkpoints, remains.logged_since, remains.was_behind)
             self._lead(self._registry.key(self._job), writer, found)
+
+    def _handle_if_queued(self) -> str | None:
+        if os.path.exists(os.path.join(self._registry.folder(self._job), disk.ORDER)):
+            return self._registry.handle(self._job)
+        return None
 
     def _take_record(self) -> tuple[Writer, int, Remains] | None:
         """One whom her keeper started outwaits trouble with the disk, as long as the hosts wait.

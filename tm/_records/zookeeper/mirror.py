@@ -38,6 +38,7 @@ class Mirror:
         self._closing = threading.Event()
         self._last_push_tried = threading.Event()
         self._is_failing = False
+        self._next_sign_of_life = 0.0
 
     def start(self) -> None:
         if self._thread is None and not self._closing.is_set():
@@ -85,12 +86,17 @@ class Mirror:
 
     def _sync(self, nodes: Nodes) -> Header | None:
         """Returns the header, if it pushed one."""
+        from tm._records.zookeeper.nodes import sign_of_life_interval
+
         header = None
+        if time.time() >= self._next_sign_of_life:
+            self._changed.set()
         try:
             # A server that had forgotten the writer may have forgotten the record as well.
             if nodes.announce_writer(self._id) or self._changed.is_set():
                 self._changed.clear()
                 header = nodes.push(self._id, self._folder, self._read_header)
+                self._next_sign_of_life = time.time() + sign_of_life_interval(header)
             self._is_failing = False
         except Exception:
             # Whatever went wrong, the cure is another try. Readers report the outage.

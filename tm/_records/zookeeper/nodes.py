@@ -15,6 +15,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
@@ -52,6 +53,16 @@ _RACES = (exceptions.BadVersionError, exceptions.NoNodeError)
 _FALLOUT = (exceptions.RolledBackError, exceptions.RuntimeInconsistency)
 
 
+def _orphan_timeout(header: Header) -> float:
+    seconds = header.get("orphan_timeout")
+    return seconds if isinstance(seconds, int | float) and 0 < seconds < 1e12 else 0
+
+
+def sign_of_life_interval(header: Header) -> float:
+    """How often a record that does not change is pushed again."""
+    return _orphan_timeout(header) / 10 or float("inf")
+
+
 class Nodes:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
@@ -71,7 +82,13 @@ class Nodes:
             return header
         # The writer may have finished between the two reads.
         header, changed = self._stored_header(id)
-        return header if has_ended(header) or self.has_writer(id) else as_lost(header, changed)
+        if has_ended(header) or self.has_writer(id):
+            return header
+        # A kept job goes on without her, for as long as its hosts wait.
+        if patience := _orphan_timeout(header):
+            if time.time() < changed + patience + sign_of_life_interval(header):
+                return header | {"reason": header["reason"] or "mother superior is away"}
+        return as_lost(header, changed)
 
     def read(self, id: str, part: str) -> tuple[bytes, float]:
         """One part of a record, and when the record last changed."""
@@ -150,7 +167,9 @@ class Nodes:
             "hosts": self._send(job, disk.read(os.path.join(folder, disk.HOSTS)), stored),
             "tasks": self._send(job, disk.read(os.path.join(folder, disk.TASKS)), stored),
         }
-        manifest = encode_json({"format": FORMAT, **parts})
+        # Changes now and then, so that the node's age tells when the writer was last there.
+        tick = time.time() // sign_of_life_interval(header)
+        manifest = encode_json({"format": FORMAT, **parts, "tick": tick})
         needed = {name for names in parts.values() for name in names}
 
         def commit(client: Any) -> Any:
