@@ -44,6 +44,8 @@ class Way(NamedTuple):
     is_inside: bool = False
     # Nobody is to dial the addresses, which only tell tasks where the host is.
     is_walled: bool = False
+    # A tunnel that carries none of the job's traffic, and serves only to dismiss the sister.
+    last_resort: list[str] | None = None
 
     def addresses_from_here(self) -> list[str]:
         return [] if self.is_inside or self.is_walled else self.addresses

@@ -140,14 +140,15 @@ class Ssh(Cluster):
             self._roll.enrol(host, self._add_logins(host, way))
 
     def _add_logins(self, host: int, way: Way) -> Way:
-        if self.where.transport == "tcp":
-            return way
         # Not `ssh -W`, which many an sshd forbids and other remote shells lack.
         bridge = ["bridge", way.addresses[0].rpartition(":")[2]]
         far_end = self._parcel.later_command(bridge) if self._parcel else [self._installed, *bridge]
         env = ["env", *map("=".join, self._variables().items())]
+        tunnel = [sister.PATH, "bridge", "--", *env, *self._login(host, far_end)]
+        if self.where.transport == "tcp":
+            return way._replace(last_resort=tunnel)
         return way._replace(
-            tunnel=[sister.PATH, "bridge", "--", *env, *self._login(host, far_end)],
+            tunnel=tunnel,
             stream=self._logins[host].hand_over(),
             is_walled=self.where.transport == "ssh",
         )

@@ -61,6 +61,7 @@ class Dismissals:
 
     def begin(self, way: Way, was_dialled: bool, done: Callable[[], None]) -> None:
         """`done` is called later, once the sister has confirmed."""
+        way = way._replace(tunnel=way.tunnel or way.last_resort)
         dismissal = self.pending[way.label] = Dismissal(way, was_dialled, self._network.now(), done)
         if way.tunnel or way.addresses_from_here():
             self._network.call_later(0, partial(self._dial, dismissal))
