@@ -4,6 +4,7 @@ import csv
 
 import pytest
 
+import tm
 from tests.everyday import Shell, lines
 
 
@@ -40,3 +41,22 @@ def test_a_list_is_read_before_it_runs(sweep, tmp_path):
 def test_of_many_amounts_of_memory_the_one_that_cannot_fit_is_named(sweep):
     table = "tm_mem\n" + "".join(f"{n}K\n" for n in range(1, 1500)) + "900T\n1K\n"
     assert "line 1501: an item" in sweep("--csv", "-", "true", input=table, status=2).stderr
+
+
+def test_results_are_a_table_of_the_same_values(sweep):
+    values = ["--fast", "=1+1", "'-x'", " a ", "#1", 'b,"c"\nd', "-0.5"]
+    sweep("--each", "-0", "--results", "0.csv", "true", input="\0".join(values))
+    for number in (1, 2, 3):
+        flags = ["--csv", f"{number - 1}.csv", "--results", f"{number}.csv"]
+        shown = sweep(*flags, "printf", r"%s\0", "{item}")
+        assert sorted(shown.stdout.split("\0")[:-1]) == sorted(values) and not shown.stderr
+
+
+def test_comments_and_directives_in_python(shell, monkeypatch):
+    for name, value in shell.world.variables.items():
+        monkeypatch.setenv(name, value)
+    with tm.connect(shell.id) as job:
+        results = job.map(["# first\n", "# a script\necho a", b" #"], text=True)
+        assert [(result.rank, result.stdout) for result in results] == [(1, "a\n")]
+        with pytest.raises(tm.UsageError, match="directive"):
+            list(job.map(["#DISBATCH PREFIX cd work ; \n", "true"]))

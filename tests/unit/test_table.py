@@ -1,7 +1,7 @@
 import pytest
 
 from tm import UsageError
-from tm._cli.sweeps.results import as_text
+from tm._files.cells import as_text
 from tm._launch import needs
 from tm._wire.launch import WHOLE_GPU
 

@@ -66,6 +66,18 @@ def check_commands(commands: object) -> None:
         raise UsageError(f"map takes an iterable of commands, not {commands!r:.60}")
 
 
+def _is_comment(command: object) -> bool:
+    """As among the lines of a file. A script of several lines may begin with one."""
+    if not isinstance(command, (str, bytes)) or os.fsdecode(command).lstrip()[:1] != "#":
+        return False
+    from tm._files.commands import objection
+
+    line = os.fsdecode(command).rstrip()
+    if cause := objection(line):
+        raise UsageError(cause)
+    return "\n" not in line
+
+
 def _stays_on_its_thread(commands: object) -> bool:
     """A collection never blocks. SQLite refuses other threads, and so does what is made of it."""
     if isinstance(commands, Collection):
@@ -150,6 +162,9 @@ class Mapping:
 
     def _ready_with(self, command: Any) -> Iterable[Item]:
         """The job log skips some items, and holds some back."""
+        if _is_comment(command):
+            self._count += 1  # A rank stays its command's place in the input.
+            return ()
         if not (log := self._log):
             return () if command is END else (self._item(command),)
         items = log.look_up_rest() if command is END else log.look_up(self._item(command))

@@ -55,7 +55,7 @@ def objection(line: str) -> str | None:
         return None
     return (
         f"{quoted(line.strip())} is a directive of disBatch's, which tm does not follow; "
-        "write out each command in full, and use a `tm map` for each side of a barrier"
+        "write out each command in full, and run a sweep for each side of a barrier"
     )
 
 

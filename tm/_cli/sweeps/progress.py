@@ -18,6 +18,7 @@ from tm._client.joblog import JobLog
 from tm._client.successes import digest
 from tm._client.sweep import JobKilled, OwnFiles, Sweep, name_file
 from tm._errors import UsageError
+from tm._files.stored import Seen
 from tm._output import summary
 from tm._output.results import TaskResult, has_failed
 from tm._output.spool import Output, Spool
@@ -86,7 +87,7 @@ class Progress:
             yield item
 
     def _items_to_run(self) -> Iterator[Item]:
-        files: set[int] = set()
+        files = Seen()
         items = self._named_items()
         for item in self._log.look_up_all(items) if self._log else items:
             if item.earlier:
@@ -94,10 +95,8 @@ class Progress:
                 if self._results:
                     self._results.add(item)
                 continue
-            if item.owns_file and not (item.file_is_numbered or item.is_recovered):
-                if (file := digest(item.file)) in files:
-                    raise UsageError(f"two items would write {item.file}; add {{rank}} to --output")
-                files.add(file)
+            if item.owns_file and not item.file_is_numbered and not files.add(digest(item.file)):
+                raise UsageError(f"two items would write {item.file}; add {{rank}} to --output")
             yield item
 
     def _summarise(self) -> None:

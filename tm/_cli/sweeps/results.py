@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import csv
 import os
-import re
 import stat
 import sys
 import threading
@@ -21,24 +20,18 @@ from tm._client.items import Figures, Item
 from tm._client.locks import lock
 from tm._client.successes import digest
 from tm._errors import TMError, UsageError
+from tm._files.cells import as_text
 from tm._launch.needs import COLUMNS
 from tm._output.views import write_all
 from tm._warnings import warn
 from tm._wire.launch import STDOUT
 from tm._wire.status import INTERRUPTED
 
-_NUMBER = re.compile(r"[+-]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
 FIGURES = len(Figures._fields)
 FLAGS = os.O_CREAT | os.O_APPEND
 
 # An item's cells by their column's name, and its figures.
 Row = tuple[dict[str, str], Sequence[str]]
-
-
-def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula, unless an apostrophe leads."""
-    is_formula = cell.startswith(("\t", "\r")) or cell.lstrip().startswith(("=", "+", "-", "@"))
-    return f"'{cell}" if is_formula and not _NUMBER.fullmatch(cell.strip()) else cell
 
 
 def _header(names: Sequence[str]) -> list[str]:
@@ -67,6 +60,16 @@ class _Encoder:
         return line.removesuffix("\r\n").encode(errors="surrogateescape") + b"\n"
 
 
+_plain, _quoting = csv.writer(_Encoder()), csv.writer(_Encoder(), quoting=csv.QUOTE_ALL)
+
+
+def _encode(cells: Sequence[str]) -> bytes:
+    """Without quotes, `--csv` would drop spaces round a cell, and take a `#` for a comment's."""
+    is_plain = not cells[0].startswith("#") and all(cell == cell.strip() for cell in cells)
+    line: bytes = (_plain if is_plain else _quoting).writerow(cells)
+    return line
+
+
 class Results:
     def __init__(
         self, path: str, names: Sequence[str], others: Iterable[int], resume: bool
@@ -76,7 +79,6 @@ class Results:
         self._own_names = self._names = [as_text(name) for name in names or ["command"]]
         self._has_begun = self._is_closed = False
         self._lock = threading.Lock()
-        self._encode = csv.writer(_Encoder()).writerow
         # Of the table that was there: its parameters, its runs, and its failures by row.
         self._old_names: list[str] | None = None
         self._old_runs: Counter[int] = Counter()
@@ -168,7 +170,7 @@ class Results:
             lock(fd, f"the table {self._path}", alone=True)
             with open(fd, "ab", closefd=False) as file:
                 lines = chain([_header(self._names)], (self._line(*row) for row in rows))
-                file.writelines(map(self._encode, lines))
+                file.writelines(map(_encode, lines))
             os.fsync(fd)
             os.replace(draft, path)
         except BaseException:
@@ -214,7 +216,7 @@ class Results:
                 self._old_runs[run] -= 1
                 rows = self._found
             else:
-                write_all(self._fd, self._encode(self._line(cells, figures)))
+                write_all(self._fd, _encode(self._line(cells, figures)))
                 rows = self._written
             if rows and (key := _item_key(cells, COLUMNS)) in rows:
                 rows[key][_item_key(cells)] += 1
@@ -232,7 +234,7 @@ class Results:
             if self._old_names is None:
                 if self._is_file:
                     os.ftruncate(self._fd, 0)
-                write_all(self._fd, self._encode(_header(self._names)))
+                write_all(self._fd, _encode(_header(self._names)))
             elif self._old_names != self._names or self._is_torn():
                 self._rewrite(self._rows(self._old_names))
             self._has_begun = True
