@@ -13,17 +13,22 @@
 enum { HEADER_SIZE = 1 + sizeof(uint32_t) };
 
 typedef struct {
+    char *const *sources;
     const mode_policy *policy;
     copy_receiver **receivers; /* NULL for those that have ended */
     uint32_t count;
 } collector;
 
-static bool open_receiver(collector *self, const char *dest) {
+static bool open_receiver(collector *self, const char *host, size_t length) {
+    if (strlen(host) >= length) return false;
+    const char *dest = host + strlen(host) + 1;
     copy_reporter reporter;
     (void)snprintf(reporter.label, sizeof reporter.label, "%u ", self->count);
     self->receivers = allocated(reallocarray(self->receivers, self->count + 1, sizeof(void *)));
-    self->receivers[self->count] = receiver_create(dest, self->policy, reporter);
-    return self->receivers[self->count++] != NULL;
+    copy_receiver *receiver = receiver_create(dest, self->policy, reporter);
+    if (receiver) receiver_restrict(receiver, self->sources, host);
+    self->receivers[self->count++] = receiver;
+    return receiver != NULL;
 }
 
 /* A NUL follows the message. Returns whether to go on. */
@@ -31,7 +36,7 @@ static bool handle(collector *self, const char *message, size_t length) {
     const char *body = message + HEADER_SIZE;
     uint32_t host;
     memcpy(&host, message + 1, sizeof host);
-    if (*message == COLLECTOR_OPEN) return open_receiver(self, body);
+    if (*message == COLLECTOR_OPEN) return open_receiver(self, body, length - HEADER_SIZE);
     if (*message == COLLECTOR_READY) return write_fully(STDIN_FILENO, message, length);
     if (host >= self->count) return false;
     copy_receiver *receiver = self->receivers[host];
@@ -58,14 +63,14 @@ static int serve(collector *self) {
     }
 }
 
-int collect_stdin(const mode_policy *policy) {
+int collect_stdin(char *const *sources, const mode_policy *policy) {
     /* Each host may be in the middle of a file. */
     struct rlimit descriptors;
     if (getrlimit(RLIMIT_NOFILE, &descriptors) == 0) {
         descriptors.rlim_cur = descriptors.rlim_max;
         setrlimit(RLIMIT_NOFILE, &descriptors);
     }
-    collector self = {.policy = policy};
+    collector self = {.sources = sources, .policy = policy};
     int status = serve(&self);
     for (uint32_t host = 0; host < self.count; host++) receiver_destroy(self.receivers[host]);
     free(self.receivers);

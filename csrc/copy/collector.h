@@ -9,7 +9,7 @@
 #include "copy/staging.h"
 
 enum collector_message {
-    COLLECTOR_OPEN = 'o',    /* body: the DEST of the next host, counted from 0 */
+    COLLECTOR_OPEN = 'o',    /* body: the name, a NUL and the DEST of the next host, from 0 */
     COLLECTOR_READY = 'r',   /* is sent back; if a DEST was refused, the collector has ended */
     COLLECTOR_DATA = 'd',    /* body: the next piece of the host's archive */
     COLLECTOR_FINISH = 'f',  /* the archive has ended */
@@ -17,7 +17,8 @@ enum collector_message {
 };
 enum { COLLECTOR_MAX_BODY = 64 << 10 };
 
-/* Returns the exit status, which one host's failure does not change. */
-int collect_stdin(const mode_policy *policy);
+/* `sources` are what the hosts were asked for, and end with NULL. Returns the exit status, which
+ * one host's failure does not change. */
+int collect_stdin(char *const *sources, const mode_policy *policy);
 
 #endif

@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,11 +10,10 @@
 
 enum { BLOCK_SIZE = 64 << 10 };
 
-static bool links_are_same(const char *one, const char *other) {
-    char ours[PATH_MAX], theirs[PATH_MAX];
-    ssize_t length = readlink(one, ours, sizeof ours);
-    return length >= 0 && readlink(other, theirs, sizeof theirs) == length &&
-           memcmp(ours, theirs, (size_t)length) == 0;
+static bool links_are_same(place *one, place *other) {
+    path_buffer ours, theirs;
+    return place_read_link(one, &ours) && place_read_link(other, &theirs) &&
+           strcmp(ours.text, theirs.text) == 0;
 }
 
 static off_t next_data(int fd, off_t offset, off_t size) {
@@ -37,16 +35,16 @@ static bool contents_are_same(int one, int other, off_t size) {
     }
 }
 
-bool files_are_same(const char *one, const char *other, mode_t ignored_bits) {
+bool files_are_same(place *one, place *other) {
     struct stat ours, theirs;
-    if (lstat(one, &ours) < 0 || lstat(other, &theirs) < 0 ||
-        (ours.st_mode ^ theirs.st_mode) & ~ignored_bits || ours.st_size != theirs.st_size ||
+    if (!place_stat(one, &ours) || !place_stat(other, &theirs) ||
+        (ours.st_mode ^ theirs.st_mode) & S_IFMT || ours.st_size != theirs.st_size ||
         ours.st_mtim.tv_sec != theirs.st_mtim.tv_sec ||
         ours.st_mtim.tv_nsec != theirs.st_mtim.tv_nsec)
         return false;
     if (S_ISLNK(ours.st_mode)) return links_are_same(one, other);
-    int flags = O_RDONLY | O_NONBLOCK | O_CLOEXEC;
-    int fds[] = {open(one, flags), open(other, flags)};
+    int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY;
+    int fds[] = {place_open(one, flags), place_open(other, flags)};
     bool is_same = fds[0] >= 0 && fds[1] >= 0 && contents_are_same(fds[0], fds[1], ours.st_size);
     for (int which = 0; which < 2; which++)
         if (fds[which] >= 0) close(fds[which]);

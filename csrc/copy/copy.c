@@ -50,7 +50,6 @@ static bool parse(copy_request *request, int argc, char **argv) {
     while (request->action < ACTIONS && strcmp(argv[1], ACTION_NAMES[request->action]) != 0)
         request->action++;
     if (request->action == ACTIONS || !parse_options(request, argc - 1, argv + 1)) return false;
-    if (request->action == COLLECT) return request->count == 0;
     return request->action == RECEIVE ? request->count == 1 : request->count > 0;
 }
 
@@ -77,7 +76,7 @@ static int repeat_as_root(const copy_request *request) {
 
 static int perform(const copy_request *request) {
     if (request->uses_sudo) return repeat_as_root(request);
-    if (request->action == COLLECT) return collect_stdin(&request->policy);
+    if (request->action == COLLECT) return collect_stdin(request->paths, &request->policy);
     if (request->action == RECEIVE) return receive_stdin(request->paths[0], &request->policy);
     send_options options = {request->expands_globs, request->action == MEASURE};
     return send_sources(request->paths, request->count, options);
@@ -99,8 +98,7 @@ static int expand_and_perform(copy_request request) {
 int copy_main(int argc, char **argv) {
     copy_request request = {0};
     if (!parse(&request, argc, argv)) {
-        (void)fputs("usage: tm-sister copy send SRC... | measure SRC... | receive DEST | collect\n",
-                    stderr);
+        (void)fputs("usage: tm-sister copy send|measure|collect SRC... | receive DEST\n", stderr);
         return 2;
     }
     (void)setvbuf(stderr, NULL, _IOLBF, 0);

@@ -3,7 +3,7 @@
  *     copy send SRC...       writes an archive to stdout
  *     copy measure SRC...    prints how long that would be
  *     copy receive DEST      unpacks the archive on stdin
- *     copy collect           unpacks many hosts' archives; see collector.h
+ *     copy collect SRC...    unpacks many hosts' archives of these; see collector.h
  *
  *     --literal              do not replace "{host}" and "~"
  *     --glob                 sources may be patterns

@@ -6,12 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "copy/paths.h"
-
 static const char HOST_FIELD[] = "{host}";
 
-static bool replace_host(path_buffer *path) {
-    const char *host = getenv("TM_HOST");
+bool replace_host(path_buffer *path, const char *host) {
     size_t done = 0;
     for (char *field; (field = strstr(path->text + done, HOST_FIELD));) {
         if (!host || !*host) return false;
@@ -40,7 +37,7 @@ static bool find_home(const char *user, path_buffer *home) {
     return entry != NULL;
 }
 
-static bool replace_tilde(path_buffer *path) {
+bool replace_tilde(path_buffer *path) {
     if (path->text[0] != '~') return true;
     size_t length = strcspn(path->text, "/");
     path_buffer user = path_concat(path->text + 1, ""), home;
@@ -56,11 +53,15 @@ static bool replace_tilde(path_buffer *path) {
 
 char *expand_path(const char *path, const copy_reporter *reporter) {
     path_buffer expanded = path_concat(path, "");
-    if (!replace_host(&expanded))
+    if (!replace_host(&expanded, getenv("TM_HOST")))
         report_failure(reporter, NULL, "cannot replace {host}: TM_HOST is not set");
     else if (!replace_tilde(&expanded))
         report_failure(reporter, path, "no such user in /etc/passwd; give the full path");
     else
         return allocated(strdup(expanded.text));
     return NULL;
+}
+
+bool has_wildcard(const char *path) {
+    return strpbrk(path, "*?[") != NULL;
 }

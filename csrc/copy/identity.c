@@ -32,7 +32,7 @@ static void add_mark(path_marks *marks, const char *mark) {
     marks->length += size;
 }
 
-void path_mark(const char *path, path_marks *marks) {
+void path_mark(const char *path, const char *resolved, path_marks *marks) {
     marks->length = 0;
     add_mark(marks, path_identity(path).text);
     path_buffer absolute = {"/"};
@@ -40,7 +40,7 @@ void path_mark(const char *path, path_marks *marks) {
         path_append_normalised(&absolute, path);
         add_mark(marks, absolute.text);
     }
-    if (path_resolve(path, &absolute)) add_mark(marks, absolute.text);
+    add_mark(marks, resolved);
 }
 
 bool path_marks_meet(const path_marks *marks, const char *others, size_t length) {

@@ -19,7 +19,7 @@ typedef struct {
     size_t length;
     char bytes[sizeof(file_identity) + 2 * sizeof(path_buffer)];
 } path_marks;
-void path_mark(const char *path, path_marks *marks);
+void path_mark(const char *path, const char *resolved, path_marks *marks);
 /* `others` is like `marks->bytes`, and has a NUL after its `length` too. */
 bool path_marks_meet(const path_marks *marks, const char *others, size_t length);
 

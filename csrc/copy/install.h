@@ -1,23 +1,17 @@
 /* Putting a complete, staged copy in its place.
  *
- * A file, or a folder whose place is free, takes one rename. A folder that is already there ends up
- * as after `cp -r`: what the copy names is replaced, and all else stays. If nothing else is there
- * and the file system can, the two folders are exchanged in one step. Otherwise each changed file
- * is renamed into place, after a check that all of them can be.
+ * A file, or a folder whose place is free, takes one rename. A folder that is already there is
+ * merged into, as by `cp -r`: it keeps its inode, mode, owner and ACL, what the copy names in it is
+ * replaced, and all else stays. Each source is surveyed whole before any of it is installed.
  *
  * Several hosts may do this to one target at once, with no lock. That is safe because each step
- * either puts in place what they all want, or deletes only a tree that has been taken out of view.
- */
+ * puts in place what they all want, and none deletes anything but its own scratch. */
 #ifndef TM_COPY_INSTALL_H
 #define TM_COPY_INSTALL_H
 
 #include "copy/staging.h"
 
-/* Reports a failure. The caller destroys the staging afterwards, whatever happens. */
+/* Reports a failure, and goes on with the next source. The caller destroys the staging. */
 bool install_staging(copy_staging *staging);
-
-/* Refuses to replace something by a thing of another kind. `old` gets what is there, or zeros. */
-bool check_place(const char *path, bool for_folder, struct stat *old,
-                 const copy_reporter *reporter);
 
 #endif

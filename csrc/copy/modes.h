@@ -9,9 +9,13 @@ bool mode_policy_parse(mode_policy *policy, const char *text);
 /* Whether the user has asked for certain modes. */
 bool mode_policy_is_explicit(const mode_policy *policy);
 
-/* Passes on to a staged entry what the policy keeps of `old`, which it will replace. */
-bool modes_inherit(const copy_staging *staging, staged_entry *entry, const struct stat *old);
-/* Names the files that more users can read now, unless the user chose their modes. */
-void modes_warn(const copy_staging *staging);
+/* Notes what the policy keeps of `old`, which the entry will replace. Changes no file. */
+void modes_inherit(const copy_staging *staging, staged_entry *entry, const struct stat *old);
+/* The mode that a file is to get. All of its names share it. */
+mode_t modes_wanted(const copy_staging *staging, const staged_entry *entry);
+/* Gives a staged file its mode and owner, as the last step before it is installed. */
+bool modes_apply(const copy_staging *staging, const staged_entry *entry);
+/* Names a source's files that more users can read now, unless the user chose their modes. */
+void modes_warn(const copy_staging *staging, const staged_entry *root);
 
 #endif

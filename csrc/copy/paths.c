@@ -1,10 +1,7 @@
 #include "copy/paths.h"
 
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 static void append(path_buffer *path, const char *text, size_t length) {
     size_t used = strlen(path->text);
@@ -28,17 +25,9 @@ size_t path_descend(path_buffer *path, const char *name) {
     return length;
 }
 
-path_buffer path_join(const char *folder, const char *name) {
-    path_buffer path = path_concat(folder, "");
-    path_descend(&path, name);
-    return path;
-}
-
-path_buffer path_parent(const char *path) {
-    path_buffer parent = path_concat(path, "");
-    char *slash = strrchr(parent.text, '/');
-    if (slash) slash[slash == parent.text] = '\0';
-    return parent;
+void path_ascend(path_buffer *path) {
+    char *slash = strrchr(path->text, '/');
+    if (slash) slash[slash == path->text] = '\0';
 }
 
 path_buffer path_name(const char *path) {
@@ -71,47 +60,8 @@ void path_append_normalised(path_buffer *path, const char *rest) {
     for (char *name = strtok_r(names.text, "/", &position); name;
          name = strtok_r(NULL, "/", &position)) {
         if (strcmp(name, "..") == 0)
-            *path = path_parent(path->text);
+            path_ascend(path);
         else if (strcmp(name, ".") != 0)
             path_descend(path, name);
     }
-}
-
-bool path_resolve(const char *path, path_buffer *resolved) {
-    path_buffer start = path_concat(path, "");
-    size_t length = strlen(start.text);
-    for (;;) {
-        const char *existing = length ? start.text : ".";
-        struct stat status;
-        /* Unlike realpath, stat heeds the kernel's rule against others' links in /tmp. */
-        if (stat(existing, &status) == 0 && realpath(existing, resolved->text)) break;
-        if (errno != ENOENT || !length) {
-            *resolved = path_concat(existing, "");
-            return false;
-        }
-        while (length && path[length - 1] == '/') length--;
-        while (length && path[length - 1] != '/') length--;
-        start.text[length] = '\0';
-    }
-    path_append_normalised(resolved, path + length);
-    return true;
-}
-
-path_buffer path_nearest_existing(const char *path) {
-    path_buffer nearest = path_concat(path, "");
-    while (!path_exists(nearest.text) && errno == ENOENT && nearest.text[1])
-        nearest = path_parent(nearest.text);
-    return nearest;
-}
-
-bool path_make_folders(const char *path) {
-    path_buffer folder = path_concat(path, "");
-    size_t length = strlen(folder.text);
-    for (size_t end = strlen(path_nearest_existing(path).text) + 1; end <= length; end++) {
-        if (path[end] && path[end] != '/') continue;
-        folder.text[end] = '\0';
-        if (mkdir(folder.text, 0777) < 0 && errno != EEXIST) return false;
-        folder.text[end] = path[end];
-    }
-    return true;
 }

@@ -20,6 +20,8 @@ typedef struct copy_receiver copy_receiver;
 copy_receiver *receiver_create(const char *dest, const mode_policy *policy, copy_reporter reporter);
 bool receiver_feed(copy_receiver *self, const char *bytes, size_t length);
 bool receiver_finish(copy_receiver *self);
+/* From now on it accepts only what `host` would send for these sources: see wanted.h. */
+void receiver_restrict(copy_receiver *self, char *const *sources, const char *host);
 /* Removes what is unfinished. Takes NULL too. */
 void receiver_destroy(copy_receiver *self);
 

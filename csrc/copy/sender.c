@@ -11,10 +11,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "copy/expand.h"
 #include "copy/identity.h"
 #include "copy/packer.h"
-#include "copy/paths.h"
-#include "copy/report.h"
+#include "copy/resolve.h"
 #include "copy/scratch.h"
 
 typedef struct {
@@ -84,10 +84,9 @@ static void add_open_file(sender *self, const char *name, int fd, const struct s
     }
 }
 
-static void add_file(sender *self, const char *name) {
-    /* Since we looked, the file may have become a pipe, which would block, or a link. */
-    int flags = O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC | (self->is_at_root ? 0 : O_NOFOLLOW);
-    int fd = open(self->path.text, flags);
+static void add_file(sender *self, place *file, const char *name) {
+    /* Since we looked, the file may have become a pipe, which would block. */
+    int fd = place_open(file, O_RDONLY | O_NONBLOCK | O_NOCTTY);
     struct stat status;
     if (fd < 0 || fstat(fd, &status) < 0)
         leave_out(self, strerror(errno));
@@ -98,55 +97,61 @@ static void add_file(sender *self, const char *name) {
     if (fd >= 0) close(fd);
 }
 
-static void add_symlink(sender *self, const char *name, const struct stat *status) {
-    char *target = self->link_target.text;
-    ssize_t length = readlink(self->path.text, target, PATH_MAX);
-    archive_record record = {
-        .kind = RECORD_SYMLINK, .name = name, .size = (uint64_t)length, .content = target};
-    if (length < 0)
+static void add_symlink(sender *self, place *link, const char *name, const struct stat *status) {
+    if (!place_read_link(link, &self->link_target)) {
         leave_out(self, strerror(errno));
-    else
-        add_named(self, record, status);
+        return;
+    }
+    const char *target = self->link_target.text;
+    archive_record record = {
+        .kind = RECORD_SYMLINK, .name = name, .size = strlen(target), .content = target};
+    add_named(self, record, status);
 }
 
-/* Without scratch, or a DEST inside SRC would feed itself. */
-static int is_wanted(const struct dirent *entry) {
-    return !is_dot_or_dot_dot(entry->d_name) && !is_scratch_name(entry->d_name);
+static void add_item(sender *self, place *item, const char *name);
+
+static void add_child(sender *self, place *folder, const char *name) {
+    size_t length = path_descend(&self->path, name);
+    place *child = place_child(folder, name);
+    add_item(self, child, name);
+    place_destroy(child);
+    self->path.text[length] = '\0';
 }
 
-static void add_item(sender *self, const char *name);
-
-/* Lists the folder whole before it descends, so that depth costs no descriptors. */
-static void add_folder(sender *self, const char *name, const struct stat *status) {
+static void add_folder(sender *self, place *folder, const char *name, const struct stat *status) {
     struct dirent **entries;
-    int count = scandir(self->path.text, &entries, is_wanted, alphasort);
+    int count = place_list(folder, &entries);
     if (count < 0) {
         leave_out(self, strerror(errno));
         return;
     }
     add_named(self, (archive_record){.kind = RECORD_FOLDER, .name = name}, status);
     for (int index = 0; index < count; index++) {
-        size_t length = path_descend(&self->path, entries[index]->d_name);
-        add_item(self, entries[index]->d_name);
-        self->path.text[length] = '\0';
+        /* Without scratch, or a DEST inside SRC would feed itself. */
+        if (!is_scratch_name(entries[index]->d_name))
+            add_child(self, folder, entries[index]->d_name);
         free(entries[index]);
     }
     free(entries);
     packer_add(&self->packer, (archive_record){.kind = RECORD_END});
 }
 
-static void add_item(sender *self, const char *name) {
+static void add_item(sender *self, place *item, const char *name) {
     struct stat status;
-    if (fstatat(AT_FDCWD, self->path.text, &status, self->is_at_root ? 0 : AT_SYMLINK_NOFOLLOW) < 0)
+    if (strlen(self->path.text) >= PATH_MAX)
+        leave_out(self, strerror(ENAMETOOLONG));
+    else if (!place_stat(item, &status))
         leave_out(self, strerror(errno));
     else if (S_ISREG(status.st_mode))
-        add_file(self, name);
+        add_file(self, item, name);
     else if (S_ISDIR(status.st_mode))
-        add_folder(self, name, &status);
-    else if (S_ISLNK(status.st_mode))
-        add_symlink(self, name, &status);
-    else
+        add_folder(self, item, name, &status);
+    else if (!S_ISLNK(status.st_mode))
         leave_out(self, "cannot copy a pipe, socket or device");
+    else if (self->is_at_root)
+        leave_out(self, "it was replaced while it was read");
+    else
+        add_symlink(self, item, name, &status);
 }
 
 static int compare_names(const void *one, const void *other) {
@@ -159,14 +164,14 @@ static bool claim_name(sender *self, const char *name) {
     return true;
 }
 
-static void add_source(sender *self, const char *source, bool is_one_of_several) {
-    path_buffer name = path_name(source), real;
+static void add_root(sender *self, place *root, const char *source, bool is_one_of_several) {
+    path_buffer name = path_name(source), real = place_path(root);
     /* As for cp, `folder/.` means what the folder holds. */
     bool only_contents = is_dot_or_dot_dot(name.text);
-    if (only_contents && realpath(source, real.text)) name = path_name(real.text);
+    if (only_contents) name = path_name(real.text);
     self->path = path_concat(source, "");
     self->is_at_root = true;
-    path_mark(source, &self->marks);
+    path_mark(source, real.text, &self->marks);
     self->origin = (archive_record){
         .kind = RECORD_ORIGIN,
         .name = only_contents ? ORIGIN_ONLY_CONTENTS : "",
@@ -174,12 +179,22 @@ static void add_source(sender *self, const char *source, bool is_one_of_several)
         .size = self->marks.length,
         .content = self->marks.bytes,
     };
-    if (*source && !*name.text)
+    if (!*name.text)
         leave_out(self, "cannot copy the root folder");
-    else if (!only_contents && path_exists(source) && !claim_name(self, name.text))
+    else if (is_dot_or_dot_dot(name.text))
+        leave_out(self, strerror(ENOENT)); /* The working folder has been deleted. */
+    else if (!only_contents && !claim_name(self, name.text))
         leave_out(self, "an earlier source has the same name");
     else
-        add_item(self, name.text);
+        add_item(self, root, name.text);
+}
+
+static void add_source(sender *self, const char *source, bool is_one_of_several) {
+    place *top = place_create_top();
+    place *root = resolve_source(top, source, &(copy_reporter){""});
+    if (root) add_root(self, root, source, is_one_of_several);
+    self->has_failed |= !root;
+    place_destroy(top);
 }
 
 /* However many match, they count as several, so that all hosts' files are laid out alike. */
@@ -208,7 +223,7 @@ int send_sources(char **sources, int count, send_options options) {
     for (int index = 0; index < count; index++) {
         const char *source = sources[index];
         /* A file whose name looks like a pattern is meant itself. */
-        if (options.expands_globs && strpbrk(source, "*?[") && !path_exists(source))
+        if (options.expands_globs && has_wildcard(source) && !path_exists(source))
             add_matches(self, source);
         else
             add_source(self, source, count > 1);

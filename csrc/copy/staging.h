@@ -1,14 +1,15 @@
-/* One source's copy in the making: a file or tree under a scratch name that only we can enter.
+/* An archive's copy in the making, where only we can see it, and where each part of it is to go.
  *
- * Everything in it is created exclusively, in a folder that we made. So a repeated name fails, and
- * no path ever leads through a link. */
+ * What is for an existing folder waits in that folder's scratch (scratch.h), and a new folder waits
+ * there with all that it holds. Files have mode 0600, and folders 0700, until they are installed.
+ * Everything is created exclusively, in a folder that we made. */
 #ifndef TM_COPY_STAGING_H
 #define TM_COPY_STAGING_H
 
 #include <sys/stat.h>
 
 #include "copy/archive.h"
-#include "copy/paths.h"
+#include "copy/places.h"
 #include "copy/report.h"
 
 /* The copy is ours whoever owned the original, so these would lend out our rights, not theirs. */
@@ -20,45 +21,64 @@ typedef struct {
     bool keeps_mode, keeps_owner; /* of what they replace */
 } mode_policy;
 
+/* What installing an entry takes. survey.c decides. */
+enum entry_action {
+    ACTION_NONE, /* it is there already, was left out, or comes with a new folder */
+    ACTION_ADD,
+    ACTION_REPLACE,
+    ACTION_MERGE, /* the folder is there, and its entries have actions of their own */
+};
+
 typedef struct {
-    char *path;            /* below the root: "", "/a", "/a/b" */
     enum record_kind kind; /* RECORD_DROP if it was left out */
-    mode_t mode;           /* a folder gets its own last, as that may forbid writing */
+    place *target;
+    place *staged; /* NULL for a folder that was there already */
+    mode_t mode;
     struct timespec mtime;
-    size_t parent, original; /* indexes of its folder, and of a hard link's file or itself */
-    bool is_pending;         /* for install.c: the target lacks it, or has it otherwise */
-    bool is_exposed;         /* it replaces a file that fewer could read */
-    mode_t replaced_mode;    /* of what it replaces, with the kind */
+    size_t parent;   /* the index of its folder, or its own if it is a source's root */
+    size_t original; /* the index of a hard link's file, or its own */
+    size_t size;     /* how many entries it makes, with all that it holds */
+    bool is_source;  /* the root's target is the very source, so it is never installed */
+    enum entry_action action;
+    /* Of what is in its place. The mode has the kind, and is 0 if nothing is there. */
+    mode_t old_mode;
+    uid_t old_owner;
+    gid_t old_group;
 } staged_entry;
 
-typedef struct copy_staging {
-    char *root, *target;
-    staged_entry *entries; /* parents come before their children */
+typedef struct {
+    place *top;            /* owns all the places */
+    staged_entry *entries; /* in the archive's order, as RECORD_HARD_LINK counts */
     size_t count, capacity;
     size_t open_folder;
     int fd; /* of the last entry, while that is an unfinished file */
-    bool is_nameless, has_holes;
+    bool has_holes;
     const mode_policy *policy;
     const copy_reporter *reporter;
-    /* The receiver sets these. */
-    uint64_t first_number; /* of its root, as RECORD_HARD_LINK counts */
-    bool is_source;        /* the target is the very source, so this is never installed */
-    struct copy_staging *previous, *next;
 } copy_staging;
 
-/* It lies in `folder`, and is to become `target`. */
-copy_staging *staging_create(const char *folder, const char *target, const mode_policy *policy,
-                             const copy_reporter *reporter);
-/* Takes the records of one file or folder, in order. Reports a failure. */
+void staging_init(copy_staging *self, const mode_policy *policy, const copy_reporter *reporter);
+/* These take a source's first record, and its others in order. They report a failure. */
+bool staging_begin(copy_staging *self, const archive_record *root, place *target, bool is_source);
 bool staging_add(copy_staging *self, const archive_record *record);
-/* Removes whatever is still under the scratch name. */
+/* Removes whatever has not been installed. */
 void staging_destroy(copy_staging *self);
 
-path_buffer staged_path(const copy_staging *self, const staged_entry *entry);
-path_buffer target_path(const copy_staging *self, const staged_entry *entry);
 /* Reports errno under the path that the user asked for, not its stand-in. Returns false. */
 bool staging_fail(const copy_staging *self, const staged_entry *entry);
-/* Sets the entry's time on `path`, and follows no link. */
-bool stamp_time(const char *path, const staged_entry *entry);
+
+static inline bool is_file(const staged_entry *entry) {
+    return entry->kind == RECORD_FILE || entry->kind == RECORD_HARD_LINK;
+}
+
+/* The first entry that is not inside this one. */
+static inline const staged_entry *after(const staged_entry *entry) {
+    return entry + entry->size;
+}
+
+/* How far on the next entry is that has an action: what a new folder holds comes with it. */
+static inline size_t stride(const staged_entry *entry) {
+    return entry->action == ACTION_MERGE ? 1 : entry->size;
+}
 
 #endif

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "copy/receiver.h"
+#include "copy/resolve.h"
 #include "copy/scratch.h"
 
 enum { MOST_BYTES = 1 << 16, MOST_RECORDS = 40, UNPACKED_BELOW = 8 };
@@ -17,14 +18,27 @@ static char top[] = "/tmp/tm-fuzz-XXXXXX";
 static const char *const FOLDERS[] = {"a", "a/a", "a/a/a"};
 #define DEST "a/a/a/dest"
 
+static path_buffer in_top(const char *rest) {
+    path_buffer path = path_concat(top, "");
+    path_descend(&path, rest);
+    return path;
+}
+
+static void remove_tree(const char *path) {
+    place *places = place_create_top();
+    scratch_remove(resolve_destination(places, path, NULL));
+    place_destroy(places);
+    assert(!path_exists(path));
+}
+
 static void remove_top(void) {
-    scratch_remove(top);
+    remove_tree(top);
 }
 
 int LLVMFuzzerInitialize(void) {
     assert(mkdtemp(top) && atexit(remove_top) == 0);
     for (size_t index = 0; index < 3; index++)
-        assert(mkdir(path_join(top, FOLDERS[index]).text, S_IRWXU) == 0);
+        assert(mkdir(in_top(FOLDERS[index]).text, S_IRWXU) == 0);
     return 0;
 }
 
@@ -78,6 +92,8 @@ static archive_record choose_record(unsigned char kind, unsigned char details) {
         .mode = MODES[details / 8 % 4],
         .size = details / 32,
     };
+    /* Only an archive of several sources may have a second. */
+    if (record.kind == RECORD_ORIGIN && kind & 0x80) record.mode = ORIGIN_ONE_OF_SEVERAL;
     if (strchr("ofcl", (int)record.kind)) {
         record.content = TARGETS[details / 32 % 4];
         record.size = strlen(record.content);
@@ -106,8 +122,25 @@ static size_t compose(char *archive, const unsigned char *choices, size_t count)
     return length;
 }
 
+/* Opens up each folder first, since the archive chose its mode. */
+static void check_no_scratch(path_buffer *path) {
+    struct stat status;
+    if (lstat(path->text, &status) < 0 || !S_ISDIR(status.st_mode)) return;
+    assert(chmod(path->text, S_IRWXU) == 0);
+    DIR *listing = opendir(path->text);
+    for (const struct dirent *entry; (entry = readdir(listing));) {
+        if (is_dot_or_dot_dot(entry->d_name)) continue;
+        assert(!is_scratch_name(entry->d_name));
+        size_t length = path_descend(path, entry->d_name);
+        check_no_scratch(path);
+        path->text[length] = '\0';
+    }
+    closedir(listing);
+    assert(chmod(path->text, status.st_mode & ALLPERMS) == 0);
+}
+
 static int count_names(const char *folder) {
-    DIR *listing = opendir(path_join(top, folder).text);
+    DIR *listing = opendir(in_top(folder).text);
     int count = 0;
     for (const struct dirent *entry; (entry = readdir(listing));)
         count += !is_dot_or_dot_dot(entry->d_name);
@@ -116,20 +149,25 @@ static int count_names(const char *folder) {
 }
 
 static void check_receiver(const char *archive, size_t length, unsigned char choice) {
-    path_buffer dest = path_join(top, DEST);
+    static char *const SOURCES[] = {"x/{host}", "[a]*", NULL};
+    path_buffer dest = in_top(DEST);
     mode_policy policy = {.keeps_mode = choice & 1, .keeps_owner = choice & 1};
     /* The second time round, it meets what the first one left. */
     for (int round = 0; round < 2; round++) {
         copy_receiver *receiver = receiver_create(
             path_concat(dest.text, choice & 2 ? "/" : "").text, &policy, (copy_reporter){""});
+        if (receiver && choice & 4) receiver_restrict(receiver, SOURCES, "a");
         bool is_fed = receiver && receiver_feed(receiver, archive, length);
         assert(round || !path_exists(dest.text));
         if (is_fed) receiver_finish(receiver);
         receiver_destroy(receiver);
         assert(count_names("") == 1 && count_names("a") == 1 && count_names("a/a") == 1);
         assert(count_names("a/a/a") == path_exists(dest.text));
+        check_no_scratch(&dest);
+        /* Only "a" was asked for, and a pattern that matches nothing else. */
+        if (choice & 4) assert(!path_exists(path_concat(dest.text, "/b").text));
     }
-    scratch_remove(dest.text);
+    remove_tree(dest.text);
 }
 
 int LLVMFuzzerTestOneInput(const unsigned char *data, size_t size) {

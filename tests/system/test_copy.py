@@ -140,6 +140,18 @@ def test_a_source_that_ends_in_a_dot_updates_the_destination_itself(world, tmp_p
     }
 
 
+@pytest.mark.parametrize("flags", [[], ["--collect", "-w", "node1"]])
+def test_a_folder_in_use_is_merged_into(shell, tmp_path, flags):
+    for name, text in [("src", "new"), ("proj", "old")]:
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "file").write_text(text)
+    (tmp_path / "proj").chmod(0o2770)
+    words = ["tm", "copy", *flags, f"{tmp_path}/src/.", "." if flags else str(tmp_path / "proj")]
+    result = shell.call("sh", "-c", '"$@" && cat file', "sh", *words, cwd=tmp_path / "proj")
+    assert result.stdout == "new"
+    assert stat.S_IMODE((tmp_path / "proj").stat().st_mode) == 0o2770
+
+
 def test_several_sources_to_a_missing_folder(copy, tmp_path):
     (tmp_path / "tree/sub").mkdir(parents=True)
     copy("--mode", "600", "file", "tree", "new/{host}/in")
@@ -279,3 +291,11 @@ def test_sudo_refuses(with_sudo, tmp_path, flags):
     result = with_sudo(script, *flags, "file", "{host}", status=255)
     assert result.stderr == "tm: node[0-1]: sudo: a password is required\n"
     assert names(tmp_path) == ["bin", "file"]
+
+
+def test_collect_refuses_what_was_not_asked_for(with_sudo, tmp_path):
+    (tmp_path / ".bashrc").touch()
+    script = 'name=file; [ $TM_HOST = node0 ] || name=.bashrc; exec "$3" copy send $name'
+    result = with_sudo(script, "--collect", "file", "got", status=255)
+    assert result.stderr.startswith("tm: node1: .bashrc: the host sent this, which is not what")
+    assert (names(tmp_path / "got"), names(tmp_path / "got/node0")) == (["node0"], ["file"])

@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -21,20 +22,15 @@ static int fail(int error) {
 }
 
 int renameat2(int from_folder, const char *from, int to_folder, const char *to, unsigned flags) {
-    if (has_fault("no exchange")) return fail(EINVAL);
-    if (has_fault("late file")) {
-        int folder = open(to, O_DIRECTORY), file = openat(folder, "late", O_WRONLY | O_CREAT, 0600);
-        if (write(file, "keep", 4) != 4) abort();
-    }
+    if (has_fault("no rename flags") && flags) return fail(EINVAL);
+    if (has_fault("no room to rename")) return fail(ENOSPC);
+    if (has_fault("late folder") && flags) mkdirat(to_folder, to, 0710);
     return (int)syscall(SYS_renameat2, from_folder, from, to_folder, to, flags);
 }
 
-int rename(const char *from, const char *to) {
-    return has_fault("no room to rename") ? fail(ENOSPC) : renameat(AT_FDCWD, from, AT_FDCWD, to);
-}
-
-int link(const char *from, const char *to) {
-    return has_fault("no hard links") ? fail(EPERM) : linkat(AT_FDCWD, from, AT_FDCWD, to, 0);
+int linkat(int from_folder, const char *from, int to_folder, const char *to, int flags) {
+    if (has_fault("no hard links")) return fail(EPERM);
+    return (int)syscall(SYS_linkat, from_folder, from, to_folder, to, flags);
 }
 
 int main(int argc, char **argv) {

@@ -7,7 +7,8 @@ import struct
 import subprocess
 import tempfile
 import tracemalloc
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import psutil
@@ -17,6 +18,7 @@ from hypothesis import strategies as st
 
 from tests.support import NOBODY, PATIENCE, until
 from tm._errors import TMError, UsageError
+from tm._files.copy.collector import Collector
 from tm._files.copy.mode import mode_option
 from tm._files.copy.packing import CHUNK_SIZE, pack, size
 from tm._files.copy.program import Report
@@ -156,10 +158,10 @@ def home(programs, monkeypatch):
     remove(folder)
 
 
-@pytest.fixture(params=["exchange", "no exchange"])
+@pytest.fixture(params=["local", "like NFS"])
 def any_file_system(request, fault):
-    if request.param == "no exchange":
-        fault("no exchange")
+    if request.param == "like NFS":
+        fault("no rename flags")
 
 
 file_names = (
@@ -296,11 +298,12 @@ def test_updates_a_read_only_copy_and_keeps_what_else_is_there(home, any_file_sy
     assert snapshot(old / "sub")[:2] == snapshot(src / "sub")[:2]
 
 
-def test_a_file_written_just_before_the_exchange_survives(tmp_path, out, fault):
-    build(out, {"src": {"a": b"old"}})
-    fault("late file")
-    copy(build(tmp_path / "src", TREE), out)
-    assert contents(out) == {"src": {**TREE, "late": b"keep"}}
+def test_a_folder_made_just_before_the_rename_is_merged_into(home, fault):
+    src = build(home / "src", TREE)
+    (src / "sub").chmod(0o500)
+    fault("late folder")
+    copy(src, home / "dest")
+    assert (contents(home / "dest"), mode_of(home / "dest")) == (TREE, 0o710)
 
 
 def test_updates_a_folder_whose_parent_is_read_only(home):
@@ -735,3 +738,311 @@ def test_a_tilde_is_the_home(tmp_path, out):
     assert helper("receive", "~/x", **options).communicate(data) == (READY, b"")
     assert b"no such user" in helper("receive", "~no-such-user/x", **options).communicate(data)[1]
     assert contents(tmp_path) == {"src": b"x", "out": {"x": b"x"}}
+
+
+# Existing folders
+
+as_root = pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+ACCESS_ACL, DEFAULT_ACL = "system.posix_acl_access", "system.posix_acl_default"
+
+
+def set_acl(path, kind):
+    """u::rwx, u:4321:r-x, g::---, m::r-x, o::---"""
+    entries = [(1, 7, -1), (2, 5, 4321), (4, 0, -1), (16, 5, -1), (32, 0, -1)]
+    try:
+        os.setxattr(path, kind, b"\2\0\0\0" + b"".join(struct.pack("<HHi", *e) for e in entries))
+    except OSError as error:
+        pytest.skip(f"no ACLs here: {error}")
+
+
+def access(path):
+    status = path.stat()
+    acls = {name: os.getxattr(path, name) for name in os.listxattr(path) if "acl" in name}
+    return status.st_mode, status.st_uid, status.st_gid, acls
+
+
+@pytest.mark.parametrize("mode", [None, "600", "keep"])
+@pytest.mark.parametrize("contents_only", [False, True])
+def test_an_existing_folder_stays_what_it_is(tmp_path, out, mode, contents_only):
+    src = build(tmp_path / "src", TREE)
+    dest = build(out / "src", {"a": b"old", "empty": {}, "sub": {"b": b"old"}})
+    folders = [dest, dest / "sub", dest / "empty"]
+    for path, bits in zip(folders, (0o2770, 0o700, 0o1777), strict=True):
+        if os.geteuid() == 0:
+            os.chown(path, NOBODY, NOBODY)
+        path.chmod(bits)
+    before = [(path.stat().st_ino, access(path)) for path in folders]
+    copy(*((f"{src}/.", dest) if contents_only else (src, out)), mode)
+    assert contents(out) == {"src": TREE}
+    assert [(path.stat().st_ino, access(path)) for path in folders] == before
+
+
+def test_folders_keep_their_acls_and_new_files_inherit_as_under_cp(tmp_path):
+    src = build(tmp_path / "src", {"sub": {"file": b"x", "new": {"deep": b"y"}}, "plain": b"z"})
+    for path in src.rglob("*"):
+        path.chmod(0o750 if path.is_dir() else 0o640)
+    ours, theirs = (build(tmp_path / name, {"sub": {}}) for name in ("ours", "theirs"))
+    for shared in (ours / "sub", theirs / "sub"):
+        if os.geteuid() == 0:
+            os.chown(shared, -1, NOBODY)
+        shared.chmod(0o2770)
+        set_acl(shared, ACCESS_ACL)
+        set_acl(shared, DEFAULT_ACL)
+    copy(f"{src}/.", ours)
+    subprocess.run(["cp", "-r", f"{src}/.", theirs], check=True, umask=0o022)
+    for name in ("sub", "sub/file", "sub/new", "sub/new/deep", "plain"):
+        assert access(ours / name) == access(theirs / name), name
+
+
+def test_keep_keeps_an_acl_and_adds_none(tmp_path, out):
+    src = build(tmp_path / "src", {"with": b"new", "without": b"new"})
+    dest = build(out / "src", {"with": b"old", "without": b"old"})
+    set_acl(dest / "with", ACCESS_ACL)
+    set_acl(dest, DEFAULT_ACL)
+    before = access(dest / "with"), access(dest / "without")
+    assert copy(src, out, "keep") == []
+    assert (access(dest / "with"), access(dest / "without")) == before
+    assert contents(dest) == contents(src)
+
+
+@as_root
+def test_a_file_that_another_group_can_read_now_gets_a_warning(tmp_path, out):
+    for path in (build(tmp_path / "src", b"new"), build(out / "src", b"old")):
+        path.chmod(0o640)
+    os.chown(out / "src", 0, NOBODY)
+    [warning] = copy(tmp_path / "src", out)
+    assert f"more users can read it now (group {os.getegid()}, was {NOBODY})" in warning
+
+
+def test_mount_points_are_merged_into(tmp_path):
+    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
+        pytest.skip("no mount namespaces here")
+    src = linked_tree(tmp_path / "src")
+    build(tmp_path, {"real": {"a": b"old", "sub": {}}, "dest": {}})
+    script = """mount --bind real dest && mount -t tmpfs none dest/sub &&
+        "$0" copy send src/. | "$0" copy receive dest && diff -r src dest"""
+    subprocess.run(["unshare", "-rm", "sh", "-c", script, sister.PATH], cwd=tmp_path, check=True)
+    assert contents(tmp_path / "real") == {**contents(src), "sub": {}}
+
+
+@as_root
+def test_another_users_folder_is_an_obstacle_only_if_it_needs_a_change(home):
+    src = build(home / "src", TREE)
+    copy(src, build(home / "out", {}))
+    os.seteuid(0)
+    os.chown(home / "out/src/sub", 0, 0)
+    os.seteuid(NOBODY)
+    copy(build(src, {"a": b"second"}), home / "out")
+    with pytest.raises(TMError, match="out/src/sub: Permission denied"):
+        copy(build(src, {"a": b"third", "sub": {"b": b"third"}}), home / "out")
+    assert contents(home / "out/src") == {**TREE, "a": b"second"}
+
+
+def test_many_hosts_leave_a_read_only_folder_read_only(home):
+    tree = {str(number): b"new" for number in range(40)}
+    data = archive_of(build(home / "src", tree))
+    dest = build(home, {"out": {"src": dict.fromkeys(tree, b"old")}}) / "out/src"
+    dest.chmod(0o555)
+    hosts = [Receiver(home / "out") for _ in range(4)]
+    for host in hosts:
+        host.feed(data)
+    with ThreadPoolExecutor(len(hosts)) as pool:
+        list(pool.map(Receiver.finish, hosts))
+    assert (contents(dest), mode_of(dest)) == (tree, 0o555)
+
+
+def test_more_folders_and_sources_than_descriptors(tmp_path, out):
+    tree = {str(number): {"sub": {"x": b"x"}} for number in range(100)}
+    data = archive_of(*build(tmp_path / "src", tree).iterdir())
+    receiver = Receiver(build(out, {name: {"sub": {}} for name in tree}))
+    resource.prlimit(receiver.process.pid, resource.RLIMIT_NOFILE, (50, 50))
+    receiver.feed(data)
+    receiver.finish()
+    assert contents(out) == tree
+
+
+# Other users
+
+
+def begin_copy(src, dest, last):
+    """Returns a receiver that has staged up to the file `last`, and the rest of its archive."""
+    data = archive_of(src)
+    cut = data.rindex(last.encode()) + len(last)
+    receiver = Receiver(dest)
+    receiver.feed(data[:cut])
+    until(lambda: list(dest.rglob(last)), "the copy to begin")
+    return receiver, data[cut:]
+
+
+def test_scratch_is_private_until_it_is_installed(tmp_path, out):
+    src = build(tmp_path / "src", {"a": b"x", "sub": {"b": b"y", "last": b"z"}})
+    for path in src.rglob("*"):
+        path.chmod(0o777)
+    receiver, rest = begin_copy(f"{src}/.", out, "last")
+    assert sorted(mode_of(path) for path in out.rglob("*")) == [0o600] * 3 + [0o700] * 2
+    receiver.feed(rest)
+    receiver.finish()
+    assert [mode_of(path) for path in out.rglob("*")] == [0o777] * 4
+
+
+@pytest.mark.parametrize("swapped", [".tm-copy-*", "src", "src/.tm-copy-*", "src/sub"])
+@pytest.mark.parametrize("folders", [1, 50])
+def test_a_link_put_in_during_the_copy_redirects_nothing(tmp_path, out, swapped, folders):
+    # With many folders, the receiver has to open the first ones again.
+    many = {f"m{number}": {"x": b"x"} for number in range(folders)}
+    tree = {"a": b"x", **many, "new": {"last": b"y"}, "sub": {"b": b"z"}, "z": b"z"}
+    src, victim = build(tmp_path / "src", tree), build(tmp_path / "victim", {"sub": {}, "z": b""})
+    if swapped.startswith("src"):
+        build(out, {"src": {"sub": {}}})
+    before = snapshot(victim)
+    receiver, rest = begin_copy(src, out, "last")
+    [path] = out.glob(swapped)
+    path.rename(tmp_path / "moved")
+    path.symlink_to(victim)
+    receiver.feed(rest)
+    with suppress(TMError):
+        receiver.finish()
+    assert snapshot(victim) == before
+
+
+def test_a_folder_renamed_to_pass_for_scratch_is_not_emptied(tmp_path, out):
+    src = build(tmp_path / "src", {"last": b"x"})
+    receiver, _ = begin_copy(src, out, "last")
+    with receiver.process:
+        receiver.process.kill()
+    [scratch] = out.iterdir()
+    remove(scratch)
+    build(scratch, {"precious": b"keep"}).chmod(0o700)
+    copy(src, out)
+    assert contents(scratch) == {"precious": b"keep"}
+
+
+def test_a_link_put_in_during_the_reading_leaks_nothing(tmp_path):
+    src = build(tmp_path / "src", {"sub": {"a": bytes(16 * CHUNK_SIZE), "b": b"public"}})
+    build(tmp_path / "private", {"b": b"classified"})
+    with helper("send", src) as sender:
+        sender.stdout.read(CHUNK_SIZE)
+        (src / "sub").rename(tmp_path / "moved")
+        (src / "sub").symlink_to(tmp_path / "private")
+        rest = sender.stdout.read()
+    assert b"public" in rest and b"classified" not in rest
+
+
+@as_root
+@pytest.mark.parametrize(
+    ("link_owner", "folder_owner", "folder_mode", "target_owner", "is_followed"),
+    [
+        (NOBODY, 0, 0o1777, 0, False),
+        (NOBODY, NOBODY, 0o755, 0, False),
+        (0, NOBODY, 0o755, 0, False),
+        (0, 0, 0o777, 0, False),
+        (0, 0, 0o1777, 0, True),
+        (NOBODY, NOBODY, 0o775, NOBODY, True),
+        (4321, 4321, 0o755, 0, True),
+    ],
+)
+def test_which_links_root_follows(
+    tmp_path, out, monkeypatch, link_owner, folder_owner, folder_mode, target_owner, is_followed
+):
+    monkeypatch.setenv("SUDO_UID", "4321")
+    src, target = build(tmp_path / "src", b"new"), build(tmp_path / "target", {"x": b"old"})
+    build(out, {"folder": "../target", "file": "../target/x"}).chmod(folder_mode)
+    for path in out.iterdir():
+        os.lchown(path, link_owner, -1)
+    for path, owner in [(out, folder_owner), (target, target_owner), (target / "x", target_owner)]:
+        os.chown(path, owner, -1)
+    refusal = pytest.raises(TMError, match=f"could have put this link here.*: {target}")
+    for path in (out / "file", out / "folder/x"):
+        with nullcontext() if is_followed else refusal:
+            copy(src, path, "keep")
+        with nullcontext() if is_followed else refusal:
+            archive_of(path)
+    assert contents(target) == {"x": b"new" if is_followed else b"old"}
+    matched, _ = helper("send", "--glob", out / "fil*").communicate()
+    assert (contents(target / "x") in matched) == is_followed
+
+
+@as_root
+def test_another_users_link_does_not_lead_to_our_own_files(home):
+    build(home, {"src": b"new", "mine": b"keep", "inward": "mine", "outward": "/proc/version"})
+    os.seteuid(0)
+    for name in ("inward", "outward"):
+        os.lchown(home / name, 4321, -1)
+    os.seteuid(NOBODY)
+    with pytest.raises(TMError, match="could have put this link here"):
+        copy(home / "src", home / "inward")
+    assert contents(home / "mine") == b"keep"
+    assert Path("/proc/version").read_bytes() in archive_of(home / "outward")
+
+
+def test_a_source_may_name_a_descriptor(out):
+    with open(os.memfd_create("nameless", 0), "wb", buffering=0) as nameless:
+        nameless.write(b"data")
+        copy(f"/dev/fd/{nameless.fileno()}", out / "x")
+    assert contents(out) == {"x": b"data"}
+
+
+# What a host may send to --collect
+
+
+def collect(sources, dest, *items):
+    """Returns the errors."""
+    collector = Collector(sources, [("n1", str(dest))], [])
+    collector.feed(0, MAGIC + b"".join(items) + record(END))
+    collector.finish(0)
+    collector.close()
+    collector.check()
+    return collector.reports[0].errors
+
+
+ALONE, SEVERAL, CONTENTS = record(ORIGIN), record(ORIGIN, mode=1), record(ORIGIN, b".")
+
+
+@pytest.mark.parametrize(
+    ("sources", "items"),
+    [
+        (["log"], [ALONE, file(b".bashrc")]),
+        (["log"], [ALONE, file(b"log"), ALONE, file(b"log")]),
+        (["log"], [SEVERAL, file(b"log")]),
+        (["log"], [CONTENTS, folder(b"log", file(b".bashrc"))]),
+        (["a", "b"], [ALONE, file(b"a")]),
+        (["a", "b"], [SEVERAL, file(b"a"), SEVERAL, file(b"c")]),
+        (["a/b"], [ALONE, folder(b"a", file(b"b"))]),
+        (["*"], [SEVERAL, file(b".bashrc")]),
+        (["*.log"], [SEVERAL, file(b"a.log"), SEVERAL, file(b"a.sh")]),
+        (["*.log"], [ALONE, file(b"a.log")]),
+        (["*/log"], [SEVERAL, file(b"other")]),
+        (["{host}.log"], [ALONE, file(b"n2.log")]),
+        (["~"], [ALONE, folder(b".ssh")]),
+        (["~/"], [ALONE, file(b"Makefile")]),
+        (["run/."], [CONTENTS, folder(b"run", folder(b".tm-copy-" + b"0" * 40))]),
+    ],
+)
+def test_collect_refuses(out, sources, items):
+    assert len(collect(sources, out, *items)) == 1
+    assert contents(out) == {}
+
+
+@pytest.mark.parametrize(
+    ("sources", "items", "names"),
+    [
+        (["~/run/{host}.log"], [ALONE, file(b"n1.log")], ["n1.log"]),
+        (["odd[1]"], [ALONE, file(b"odd[1]")], ["odd[1]"]),
+        (["a", "*/b/", ".c*"], [SEVERAL, folder(b"b"), SEVERAL, file(b".cd")], [".cd", "b"]),
+        (["run/."], [CONTENTS, folder(b"run", file(b".any"))], [".any"]),
+        (["~"], [ALONE, folder(b"me")], ["me"]),
+    ],
+)
+def test_collect_accepts(out, sources, items, names):
+    assert collect(sources, out, *items) == []
+    assert sorted(contents(out)) == names
+
+
+@pytest.mark.parametrize("is_true", [True, False])
+def test_a_host_cannot_merely_claim_that_its_source_is_dest(out, is_true):
+    origin = record(ORIGIN, content=b"\0" + bytes(out) + b"\0")
+    assert (
+        collect([str(out) if is_true else "/var/out"], out, origin, folder(b"out", file(b"x")))
+        == []
+    )
+    assert contents(out) == ({"x": b"bad"} if is_true else {"out": {"x": b"bad"}})

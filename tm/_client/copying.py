@@ -70,8 +70,8 @@ class Copy(Capture):
         request = Request(connection.settings, self.spec)
         if self._collect:
             hosts = (request.layout.names[host] for host, _ in request.places)
-            targets = [self._target(host, request.size) for host in hosts]
-            self._collector = Collector(targets, self._mode)
+            targets = [(host, self._target(host, request.size)) for host in hosts]
+            self._collector = Collector(self._sources, targets, self._mode)
         try:
             self._run = Run(connection, request, self, may_block=self._collect)
         except BaseException:

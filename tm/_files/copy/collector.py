@@ -21,17 +21,22 @@ _MAX_BODY = 64 << 10
 class Collector:
     """Hosts are numbered as their destinations are given."""
 
-    def __init__(self, destinations: Iterable[str], options: list[str]) -> None:
-        """Raises TMError if a destination is of no use."""
+    def __init__(
+        self, sources: list[str], destinations: Iterable[tuple[str, str]], options: list[str]
+    ) -> None:
+        """Accepts only `sources`. A destination is a host's name and its DEST. Raises TMError if
+        one is of no use."""
         self.reports: dict[int, Report] = defaultdict(Report)
         self._own_errors: list[str] = []
         self._closing = threading.Lock()
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self._socket.settimeout(None)
         with theirs:
-            self._program: Program | None = Program("collect", options, stdin=theirs)
-        for host, destination in enumerate(destinations):
-            self._send(_OPEN, host, os.fsencode(destination)[:_MAX_BODY])
+            self._program: Program | None = Program(
+                "collect", [*options, "--", *sources], stdin=theirs
+            )
+        for host, (name, destination) in enumerate(destinations):
+            self._send(_OPEN, host, os.fsencode(f"{name}\0{destination}")[:_MAX_BODY])
         self._send(_READY, 0)
         with contextlib.suppress(ConnectionError):
             if self._socket.recv(_HEADER.size):
