@@ -39,7 +39,10 @@ static bool is_readable(const channel *self) {
     if (kind == PMI_CHANNEL) return !self->input.first || self->task->has_exited;
     if (kind == FILE_CHANNEL) return appender_has_room(self->task->appender);
     const task *owner = self->task;
-    if (!owner->host->is_draining && outbox_is_full(owner->host, owner->is_logged)) return false;
+    if (!owner->host->is_draining && outbox_is_full(owner->host, owner->is_logged)) {
+        owner->host->is_full = true; /* It may have room again before the turn ends. */
+        return false;
+    }
     return owner->credit > 0;
 }
 

@@ -12,7 +12,6 @@
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 /* Returns how much it has read, or the negated errno. */
@@ -71,6 +70,17 @@ IN_CHILD long search(child *self, long (*attempt)(child *self, char *file)) {
     return outcome;
 }
 
+/* The exec would close them too, but it may be long in coming. Until then another task would not
+ * see the end of its stdin, nor a client that of its connection. */
+IN_CHILD void close_parents_descriptors(const child *self) {
+    bool is_pipe_lower = self->exec_pipe < self->offloader;
+    int lower = is_pipe_lower ? self->exec_pipe : self->offloader;
+    int higher = is_pipe_lower ? self->offloader : self->exec_pipe;
+    close_descriptors(CHILD_DESCRIPTORS, lower, self->watch_room);
+    close_descriptors(lower ? lower + 1 : CHILD_DESCRIPTORS, higher, self->watch_room);
+    close_descriptors(higher + 1, INT_MAX, self->watch_room);
+}
+
 IN_CHILD long leave_parent(const child *self) {
     const launch *launch = self->task->launch;
     CALL(prctl, PR_SET_PDEATHSIG, SIGKILL, 0, 0);
@@ -81,6 +91,7 @@ IN_CHILD long leave_parent(const child *self) {
     /* The daemon keeps 0 to 3 occupied, so no source is an earlier target. */
     for (int target = 0; target < CHILD_DESCRIPTORS && result >= 0; target++)
         if (self->fds[target] >= 0) result = CALL(dup3, self->fds[target], target, 0, 0);
+    close_parents_descriptors(self);
     if (result >= 0 && launch->has_terminal) result = CALL(ioctl, 0, TIOCSCTTY, 0, 0);
     if (launch->inheritance.sets_umask) CALL(umask, launch->inheritance.umask, 0, 0, 0);
     return result;
@@ -111,21 +122,6 @@ IN_CHILD long make_parents(const char *path) {
     return outcome;
 }
 
-IN_CHILD long send_descriptor(int socket, int fd) {
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof fd)] = {0};
-    struct cmsghdr *header = (struct cmsghdr *)control;
-    header->cmsg_len = CMSG_LEN(sizeof fd);
-    header->cmsg_level = SOL_SOCKET;
-    header->cmsg_type = SCM_RIGHTS;
-    *(int *)CMSG_DATA(header) = fd;
-    struct iovec byte = {"", 1};
-    struct msghdr message = {.msg_iov = &byte,
-                             .msg_iovlen = 1,
-                             .msg_control = control,
-                             .msg_controllen = sizeof control};
-    return CALL(sendmsg, socket, &message, 0, 0);
-}
-
 /* A shared file is opened here too, where a slow file server holds up nobody else. */
 IN_CHILD long open_output(const child *self) {
     const task *task = self->task;
@@ -138,7 +134,7 @@ IN_CHILD long open_output(const child *self) {
         if (!fd) fd = CALL(openat, AT_FDCWD, task->output, flags, 0666);
     }
     if (fd < 0) return fd;
-    if (task->appender) return send_descriptor(self->exec_pipe, (int)fd);
+    if (task->appender) return offload_hand_over(self->offloader, self->appending, (int)fd);
     long result = CALL(dup3, fd, 1, 0, 0);
     return result < 0 ? result : CALL(dup3, fd, 2, 0, 0);
 }

@@ -10,7 +10,10 @@ typedef struct child {
     const task *task;
     int fds[CHILD_DESCRIPTORS];
     int exec_pipe; /* its end of the task's */
-    char **argv;   /* with one spare place in front, for a shell */
+    int offloader; /* the socket that takes a shared output file, or 0 */
+    chore *appending;
+    size_t watch_room; /* the loop's */
+    char **argv;       /* with one spare place in front, for a shell */
     char **variables;
     const char *path; /* to search, or NULL */
     shell_line *line; /* NULL unless it runs a command line */

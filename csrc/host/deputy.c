@@ -1,10 +1,12 @@
 /* The first host keeps a copy of mother superior's checkpoints. If she stays away and the host has
  * tm, it runs a *deputy* on that copy, who leads the job until she is back. */
 #include "host/blocks.h"
+#include "host/in_child.h"
 #include "host/takeover.h"
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -13,7 +15,11 @@ enum { MOST_WORDS = 16 };
 void takeover_brief(host *self, const errand *order) {
     int64_t offset = read_brief(order->order).offset;
     blob body = order->body;
-    if (!offset && !self->brief) self->brief = nameless_file(self->folder);
+    if (!offset && !self->brief) {
+        /* In memory, where no disk can hold up the loop. */
+        int made = memfd_create("tm-checkpoints", MFD_CLOEXEC);
+        self->brief = made > 0 ? made : 0;
+    }
     /* A copy with a hole in it would mislead a deputy, so then there is none. */
     if (self->brief && (ftruncate(self->brief, offset) ||
                         pwrite(self->brief, body.data, body.size, offset) != (ssize_t)body.size)) {
@@ -46,6 +52,7 @@ static void start(timer *fired) {
     /* Most hosts lack tm, and their complaint would only mislead. */
     dup2(self->null, STDOUT_FILENO);
     dup2(self->null, STDERR_FILENO);
+    close_descriptors(STDERR_FILENO + 1, INT_MAX, self->loop->watch_room);
     execvp(argv[0], argv);
     _exit(STATUS_CANNOT_EXECUTE);
 }

@@ -38,24 +38,28 @@ static bool make_channel(task *self, enum channel_kind which) {
     return !fcntl(ends[ours], F_SETFL, O_NONBLOCK);
 }
 
+static bool prepare_appending(task *self) {
+    self->child->appending = appender_chore(self->appender);
+    self->child->offloader = offload_socket(&self->host->offloader);
+    return self->child->offloader >= 0 && make_channel(self, FILE_CHANNEL);
+}
+
 static bool make_channels(task *self) {
     bool has_terminal = self->launch->has_terminal;
     if (has_terminal ? !make_terminal(self) : self->reads && !make_channel(self, STDIN_CHANNEL))
         return false;
     if (self->launch->has_pmi_sockets && !make_channel(self, PMI_CHANNEL)) return false;
-    if (self->appender) return make_channel(self, FILE_CHANNEL);
+    if (self->appender) return prepare_appending(self);
     return has_terminal || self->output ||
            (make_channel(self, STDOUT_CHANNEL) && make_channel(self, STDERR_CHANNEL));
 }
 
-/* A child sends a shared output file back through its exec pipe, which must then be a socket. */
 static bool make_exec_pipe(task *self, void (*ready)(watch *exec_pipe, uint32_t events)) {
     int ends[2];
-    if (self->appender ? socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends)
-                       : pipe2(ends, O_CLOEXEC | O_NONBLOCK))
-        return false;
+    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK)) return false;
     watch_open(self->host->loop, &self->exec_pipe, ends[0], ready);
     self->child->exec_pipe = ends[1];
+    self->child->watch_room = self->host->loop->watch_room;
     return true;
 }
 
@@ -104,27 +108,9 @@ void task_exec(task *self, void (*exec_pipe_ready)(watch *exec_pipe, uint32_t ev
     close_childs_ends(made, self->host->null);
 }
 
-static ssize_t receive_file(task *self) {
-    char byte;
-    int fd = -1;
-    _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof fd)];
-    struct msghdr message = {.msg_iov = &(struct iovec){&byte, 1},
-                             .msg_iovlen = 1,
-                             .msg_control = control,
-                             .msg_controllen = sizeof control};
-    ssize_t size = recvmsg(self->exec_pipe.fd, &message, MSG_CMSG_CLOEXEC);
-    if (size <= 0) return size;
-    const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
-    if (header && header->cmsg_len == CMSG_LEN(sizeof fd))
-        memcpy(&fd, CMSG_DATA(header), sizeof fd);
-    appender_set_file(self->appender, fd);
-    return size;
-}
-
 bool task_read_exec_pipe(task *self) {
     char nothing;
-    ssize_t size = self->appender ? receive_file(self) : 1;
-    return size > 0 ? !read(self->exec_pipe.fd, &nothing, 1) : !size;
+    return !read(self->exec_pipe.fd, &nothing, 1);
 }
 
 void task_exec_done(task *self) {

@@ -10,6 +10,7 @@ host *host_new(event_loop *loop, node *node, const char *job, const char *folder
     self->node = node;
     self->job = job;
     self->folder = folder;
+    self->spool = (spool){.offloader = &self->offloader, .folder = folder};
     self->null = null;
     self->pid = getpid();
     return self;

@@ -42,8 +42,20 @@ IN_CHILD long kernel(long number, long a, long b, long c, long d) {
 
 #define CALL(name, a, b, c, d) kernel(SYS_##name, (long)(a), (long)(b), (long)(c), (long)(d))
 
+/* The same on every architecture that we run on, and missing from the headers of old systems. */
+#ifndef SYS_close_range
+#define SYS_close_range 436
+#endif
+
+/* From `first` to before `end`. Kernels before 5.9 need a call for each, up to the loop's `room`.
+ */
+IN_CHILD inline void close_descriptors(int first, int end, size_t room) {
+    if (first >= end || !CALL(close_range, first, end - 1, 0, 0)) return;
+    for (int fd = first; fd < end && (size_t)fd < room; fd++) CALL(close, fd, 0, 0, 0);
+}
+
 /* Writes the next folder of `*path` and then `name`. Returns false if they do not fit. */
-IN_CHILD bool join(char *file, const char **path, const char *name) {
+IN_CHILD inline bool join(char *file, const char **path, const char *name) {
     char *at = file, *end = file + PATH_MAX;
     for (; **path && **path != ':'; ++*path)
         if (at < end) *at++ = **path;

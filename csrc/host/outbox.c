@@ -8,7 +8,7 @@ static bool put_aside(host *self, bool is_logged, wire_any notice, blob data) {
     if (!is_logged || (!self->is_spooling && spool_is_empty(&self->spool))) return false;
     buffer packed = {0};
     wire_encode(&packed, notice);
-    spool_add(&self->spool, self->folder, buffer_slice(&packed), data);
+    spool_add(&self->spool, buffer_slice(&packed), data);
     buffer_free(&packed);
     if (self->is_spooling && self->settings->deputy.size && notice.type->tag != TAG_OUTPUT)
         node_push(self->node, NEW_EARLY(notice), data);
@@ -44,7 +44,7 @@ static bool has_room(const host *self) {
 
 void outbox_drain(host *self) {
     buffer packed = {0};
-    while (!self->is_spooling && !spool_is_empty(&self->spool) && has_room(self)) {
+    while (!self->is_spooling && spool_is_ready(&self->spool) && has_room(self)) {
         blob data;
         wire_any notice;
         if (spool_take(&self->spool, &packed, &data) &&

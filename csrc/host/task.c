@@ -286,7 +286,6 @@ static void reaped(host *owner, int pid, int wait_status, const struct rusage *u
     self->max_rss = (int64_t)usage->ru_maxrss << 10;
     if (!self->has_started) {
         pacing_forget(self);
-        if (self->appender && self->exec_pipe.fd >= 0) task_read_exec_pipe(self);
         if (!report_start(self)) return;
     }
     census_note_exit(self);

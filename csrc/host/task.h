@@ -215,7 +215,8 @@ void mpi_fence(host *self, const errand *order);
 
 /* appender.c */
 void appender_new(task *owner);
-void appender_set_file(struct appender *self, int fd);
+/* To which the task's child hands the file. */
+chore *appender_chore(struct appender *self);
 bool appender_has_room(const struct appender *self);
 void appender_take(struct appender *self, slice data);
 /* Has all that it has taken written, also an unfinished line. */
@@ -224,6 +225,10 @@ void appender_flush(struct appender *self);
 bool appender_has_finished(struct appender *self);
 bool appender_has_failed(const struct appender *self);
 bool appender_is_busy(const struct appender *self);
+/* For ending a task whose write is overdue: from now on it does without the lock; or it fails. */
+bool appender_is_overdue(const struct appender *self);
+void appender_hurry(struct appender *self);
+void appender_give_up(struct appender *self);
 void appender_free(struct appender *self);
 
 #endif

@@ -33,12 +33,39 @@ static void answer(termination *self) {
     operation_free(base);
 }
 
+static bool is_held_by_file(const operation *base, const task *each) {
+    return each->has_exited && each->appender && appender_is_overdue(each->appender) &&
+           selects(&base->tasks, each->id);
+}
+
+static void hurry_files(const operation *base) {
+    for (int bucket = 0; bucket < BUCKETS && base->host->file_chores; bucket++)
+        for (task *each = base->host->by_id[bucket]; each; each = each->next_by_id)
+            if (is_held_by_file(base, each)) appender_hurry(each->appender);
+}
+
+static void give_up_files(const operation *base) {
+    for (int bucket = 0; bucket < BUCKETS && base->host->file_chores;) {
+        task *each = base->host->by_id[bucket];
+        while (each && !is_held_by_file(base, each)) each = each->next_by_id;
+        if (!each) {
+            bucket++;
+            continue;
+        }
+        appender_give_up(each->appender);
+        task_settle(each); /* This may free any of its launch's tasks. */
+    }
+}
+
 static void await_files(operation *base) {
     termination *self = (termination *)base;
-    if (base->host->file_chores && base->host->loop->now < self->deadline)
+    if (base->host->file_chores && base->host->loop->now < self->deadline) {
+        hurry_files(base);
         operation_pause(base, INFINITY);
-    else
+    } else {
+        give_up_files(base);
         answer(self);
+    }
 }
 
 /* Whoever is still among the members would not end. */
@@ -146,6 +173,7 @@ static void step(operation *base) {
     self->has_begun = base->awaits_exits = true;
     if (is_first) self->began = ticks_since_boot();
     doom_tasks(base);
+    if (grace_left < 0) (grace_left < -STUCK_AFTER ? give_up_files : hurry_files)(base);
     if (!find_remaining(self) || grace_left < -STUCK_AFTER ||
         (!is_first && only_foreign_are_left(self))) {
         conclude(self);

@@ -74,12 +74,13 @@ $(OUT)/test_tasks: WRAPPED := -Wl,--wrap=node_reply,--wrap=node_push,--wrap=node
 $(addprefix $(OUT)/,$(FUZZERS)): $(OUT)/%: $(addprefix $(OUT)/covered/,%.o support.o $(PRODUCT))
 	$(CC) $(CFLAGS) -fsanitize=fuzzer $^ $(WRAPPED) $(LDLIBS) -o $@
 $(OUT)/fuzz_frames: WRAPPED := -Wl,--wrap=blob_new
-$(OUT)/fuzz_spool: WRAPPED := -Wl,--wrap=pwritev
+$(OUT)/fuzz_spool: WRAPPED := -Wl,--wrap=pwrite,--wrap=offload
+$(OUT)/covered/host/spool.o: CFLAGS += -DSPOOL_PIECE=4096
 $(OUT)/fuzz_strangers: WRAPPED := -Wl,--wrap=clock_gettime
 $(OUT)/fuzz_helper: $(addprefix $(OUT)/covered/pmix/,namespace.o library.o door.o)
 MOCKED := node_reply node_push node_push_quietly node_standing child_start posix_spawn \
 	posix_spawn_file_actions_adddup2 execvp syscall kill waitid wait4 open openat access fstatat \
-	renameat pthread_create clock_gettime
+	renameat offload offload_socket clock_gettime
 $(OUT)/fuzz_orders $(OUT)/fuzz_letters: WRAPPED := $(MOCKED:%=-Wl,--wrap=%)
 $(OUT)/fuzz_orders $(OUT)/fuzz_letters: $(OUT)/covered/mock_host.o
 $(OUT)/fuzz_libtm: $(addprefix $(OUT)/covered/,$(LIBTM))

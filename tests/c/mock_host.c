@@ -92,21 +92,6 @@ static void end_process(mock_process *self, int status) {
     }
 }
 
-static void send_output_file(int socket) {
-    int file = memfd_create("output", 0);
-    union {
-        struct cmsghdr header;
-        char room[CMSG_SPACE(sizeof file)];
-    } control = {.header = {CMSG_LEN(sizeof file), SOL_SOCKET, SCM_RIGHTS}};
-    memcpy(CMSG_DATA(&control.header), &file, sizeof file);
-    struct msghdr message = {.msg_iov = &(struct iovec){"", 1},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof control};
-    CHECK(sendmsg(socket, &message, 0) == 1);
-    close(file);
-}
-
 int __wrap_child_start(child *self) {
     mock_process *made = add_process(getpid(), 0);
     errno = EAGAIN;
@@ -118,7 +103,7 @@ int __wrap_child_start(child *self) {
         end_process(made, W_EXITCODE(127, 0));
         return made->pid;
     }
-    if (self->task->appender) send_output_file(self->exec_pipe);
+    if (self->task->appender) self->appending->fd = memfd_create("output", 0);
     for (int which = 0; which < CHILD_DESCRIPTORS; which++) {
         made->fds[which] = dup(self->fds[which]);
         fcntl(made->fds[which], F_SETFL, O_NONBLOCK);
@@ -241,12 +226,29 @@ long __wrap_syscall(void) {
     return -1;
 }
 
-/* Time. Without threads the host does its chores at once, so that an input repeats. */
+/* Chores are done without threads, so that an input repeats. */
 
-int __real_pthread_create(pthread_t *thread, const void *how, void *(*work)(void *), void *with);
-int __wrap_pthread_create(pthread_t *thread, const void *how, void *(*work)(void *), void *with) {
-    return choices ? EAGAIN : __real_pthread_create(thread, how, work, with);
+static buffer chores;
+
+int __wrap_offload_socket(void) {
+    return 0;
 }
+
+void __wrap_offload(offloader *self, chore *added) {
+    (void)self;
+    buffer_append(&chores, (void *)&added, sizeof(chore *));
+}
+
+static void do_chores(void) {
+    while (chores.size) {
+        chore *next = *(chore **)chores.data;
+        buffer_remove(&chores, chores.data, sizeof(chore *));
+        next->work(next);
+        next->done(next);
+    }
+}
+
+/* Time */
 
 int __real_clock_gettime(clockid_t clock, struct timespec *time);
 int __wrap_clock_gettime(clockid_t clock, struct timespec *time) {
@@ -258,6 +260,7 @@ int __wrap_clock_gettime(clockid_t clock, struct timespec *time) {
 void mock_pass(double seconds) {
     now += seconds;
     loop_turn(&loop, 0);
+    do_chores();
     host_reap(mock_host);
     host_tend(mock_host);
 }
