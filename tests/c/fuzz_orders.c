@@ -3,9 +3,10 @@
  *
  * Reaches: launch_spawn task_exec series_withdraw appender_take input_feed input_find_holders
  * Reaches: input_resize mpi_fence control_signal control_terminate control_suspend control_resume
- * Reaches: member_signal inspect_processes adoption_adopt inspect_host output_set_aside stock_take
+ * Reaches: member_signal inspect_processes poll_adopted inspect_host output_set_aside stock_take
  * Reaches: takeover_settle takeover_brief series_recall task_credit spool_take pmi_receive */
 #include "mock_host.h"
+#include <sys/stat.h>
 
 static const wire_type *const ORDERS[] = {
     &TYPE_CREDIT,   &TYPE_FEED,     &TYPE_FIND_HOLDERS, &TYPE_RESIZE, &TYPE_FENCE,
@@ -70,6 +71,14 @@ static bool is_endless(wire_any order) {
     return order.type == &TYPE_TERMINATE && read_terminate(order).grace > 1000;
 }
 
+static void adopt(slice *choices) {
+    struct stat pids;
+    CHECK(!stat("/proc/self/ns/pid", &pids));
+    /* The made-up machine has one process outside the job, whose pid is 7. */
+    int64_t task = choose(choices) % 16, pid = choose(choices) % 2 ? 7 : choose(choices);
+    mock_order(NEW_ADOPT(task, pid, (int64_t)pids.st_ino), (wire_list){0}, (slice){0});
+}
+
 static void give_order(slice *choices) {
     buffer packed = {0}, body = {0};
     wire_items parts = {0};
@@ -92,6 +101,8 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
         unsigned step = choose(&choices);
         if (step % 8 == 0)
             spawn(&choices);
+        else if (step % 32 == 1)
+            adopt(&choices);
         else if (step % 8 < 4)
             give_order(&choices);
         else
