@@ -5,13 +5,18 @@ from functools import partial
 
 import pytest
 
+from bench.simulation.mother import Mother
+from bench.simulation.network import Machine
 from tests.simulation.kept import SHORT_PARTITION, KeptTrial
 from tests.simulation.test_restarts import RestartingTrial, record_attempts  # noqa: F401
+from tm._mother.assembly import Assembly
+from tm._mother.journal import NoRecord
+from tm._mother.takeover.history import History
 from tm._mother.tree.dismissals import DIAL_TIMEOUT, LONGEST_PAUSE
 from tm._wire.calls import RunLaunch
 from tm._wire.launch import CWD_OR_ANY, Options, Program, Rules
 from tm._wire.placement import spans_of
-from tm._wire.schema import pack
+from tm._wire.schema import pack, unpack
 
 SEEDS = range(int(os.environ.get("TM_SIMULATED_FAULTS", 300)) // 10)
 HOSTS = 7
@@ -104,4 +109,50 @@ def test_a_root_tells_a_host_that_she_cannot_reach_herself():
     trial.wait(10)
     assert trial.sisters[3].left[0] == "dismissed"
     assert not trial.job.membership.unconfirmed()
+    trial.check_count(1)
+
+
+def appoint_deputy(trial):
+    """On the first host, and from the checkpoints as they are now."""
+    history = History(unpack(packed) for packed, _ in trial.disk.checkpoints)
+    deputy = Mother(Machine(trial.world, "deputy"))
+    deputy.machine.side = trial.machines[0].side
+    arguments = (history, trial.term + 1, deputy, NoRecord(), deputy.now, ("", 0))
+    deputy.job = Assembly.recover(*arguments, is_deputy=True).job
+    deputy.job.origin.before_acknowledging = lambda host: None
+    deputy.job.membership.on_superseded = deputy.machine.exit
+    deputy.machine.post(lambda: None)
+    return deputy
+
+
+def test_a_rank_that_a_deputy_has_replaced_is_ended_when_the_real_one_finds_it():
+    trial = SpareTrial(1, ())
+    trial.crash(100)
+    trial.wait(1)
+    trial.excused.add(3)
+    trial.cut_off([3], 99)
+    deputy = appoint_deputy(trial)
+    trial.wait(98)
+    trial.check_count(1)
+    deputy.machine.kill()
+    trial.excused.clear()
+    trial.wait(20)
+    assert not trial.job.origin.lost
+    trial.check_count(1)
+
+
+def test_a_deputy_who_was_cut_off_with_the_first_host_leads_nobody_afterwards():
+    trial = SpareTrial(1, range(HOSTS))
+    trial.excused.add(0)
+    trial.machines[0].move(1)
+    trial.wait(8)
+    deputy = appoint_deputy(trial)
+    trial.wait(100)
+    assert not deputy.job.origin.lost
+    trial.crash(1000)
+    for machine in (*trial.machines, deputy.machine):
+        machine.is_walled = False
+        machine.move(0)
+    trial.wait(100)
+    assert deputy.machine.dead
     trial.check_count(1)

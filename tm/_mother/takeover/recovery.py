@@ -242,7 +242,8 @@ class Recovery:
         for launch in self._launches.values():
             if launch is self.submitted:
                 self._resume_submission([each for it in answers for each in it.barriers])
-            elif isinstance(launch, Orphan):
+            elif isinstance(launch, (Orphan, Submitted)):
+                # An earlier attempt still runs on a host that only a deputy had given up.
                 launch.stop("cancelled", ABANDONED_GRACE)
             launch.release()
         job.tasks.killed.intersection_update(job.tasks.owners)

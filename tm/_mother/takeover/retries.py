@@ -55,7 +55,10 @@ class Retries:
             carry_out()
 
     def _fail_once_ended(self, caller: Caller) -> None:
-        if any(isinstance(work, Orphan) for work in self._job.work):
+        """The client may start the tasks again, so those of a lost host must have ended too."""
+        job = self._job
+        is_ending = any(isinstance(work, Orphan) for work in job.work)
+        if is_ending or job.membership.is_awaited(job.origin.lost):
             self._job.network.call_later(LOOK_AGAIN, partial(self._fail_once_ended, caller))
         else:
             for salvaged in self._recovery.salvage.pop((caller.client.session, caller.id), ()):

@@ -64,7 +64,7 @@ class Membership:
         self._network = network
         self._timing = timing
         self._roots = Roots(origin, network, timing, pack(settings))
-        self._has_deputy = bool(settings.deputy)
+        self._is_kept = settings.orphan_timeout > 0
         self._is_deputy = bool(origin.term % TERM_STEP)
         self._dismissals = Dismissals(
             origin, self._roots, network, partial(self.tree.children, MOTHER)
@@ -409,7 +409,7 @@ class Membership:
             call_later(self.longest_doubt, partial(self._dismissals.confirm, label)),
         ]
         self._dismissals.begin(sister.way, sister.was_dialled, confirmed)
-        if self._has_deputy and not host:
+        if self._is_kept and not host:
             # Its deputy knows nothing of what happens from now on, and must lead nobody.
             self._origin.scatter(Dismiss(0, ""), [Span(0, len(self.members))])
 
