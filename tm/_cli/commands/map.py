@@ -92,10 +92,14 @@ def run(args: Namespace) -> int:
     def sweep(connection: Connection, made: object) -> int:
         if made:
             plan.spec.forget_hosts()
-        work = Sweep(connection, plan.spec, retries, plan.needs)
+        work = Sweep(connection, plan.spec, retries, plan.needs, log.notes if log else None)
         return Progress(work, plan, how, log, results, own_files).see_through()
 
-    return work_on(args, sweep)
+    try:
+        return work_on(args, sweep)
+    finally:
+        if log:
+            log.close()
 
 
 def _has_parameters(args: Namespace) -> bool:
