@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 # A slot is given work for this many round trips at a time, so it stands idle for one in so many.
 # More would only add to the items whose outcome is unknown if the host is lost.
-ROUND_TRIPS_AHEAD = 10
+ROUND_TRIPS_AHEAD = 20
 # But for at most this many seconds, in at most so many items.
 WORK_AHEAD, MOST_TURNS = PATIENCE / 2, 64
 # Beyond this many items in hand, a large sweep gives each slot fewer at a time.
@@ -81,7 +81,7 @@ class Sweep:
         self._resting = 0  # items that are neither in the backlog nor running
         self._slots = 0
         self._turns = 1  # how many items a slot is given at a time
-        self._round_trip = WORK_AHEAD
+        self._round_trip = 0.0  # a running mean, in seconds
         self._ends: list[ItemEnd] = []  # that the client has yet to hear of
         self._told = (0, 0)  # the last `ItemsEnded`'s window and count of running launches
         self._ending: str | None = None
@@ -346,9 +346,8 @@ class Sweep:
         self._running.remove(launch)
         self._fell_back |= launch.fell_back
         if self._may_queue and launch.done:
-            # The quickest of late, since one hold-up says nothing about the next trip.
-            idle = self._job.network.now() - launch.began - launch.seconds
-            self._round_trip = min(max(idle, 1e-5), 1.1 * self._round_trip)
+            idle = min(max(self._job.network.now() - launch.began - launch.seconds, 0), WORK_AHEAD)
+            self._round_trip += (idle - self._round_trip) / 8
             ahead = min(ROUND_TRIPS_AHEAD * self._round_trip, WORK_AHEAD)
             fitting = int(ahead * launch.done / max(launch.seconds, 1e-6))
             self._turns = max(min(fitting, 2 * launch.done, MOST_TURNS), 1)
