@@ -216,7 +216,9 @@ void folder_relock(const folder_lock *lock) {
     if (!lock->is_unlocked) return;
     int error = errno, fd = place_folder(lock->folder);
     struct stat status;
-    if (fd >= 0 && fstat(fd, &status) == 0)
-        fchmodat(fd, ".", status.st_mode & ALLPERMS & ~S_IWUSR, 0);
+    if (fd < 0 || fstat(fd, &status) < 0 ||
+        fchmodat(fd, ".", status.st_mode & ALLPERMS & ~S_IWUSR, 0) < 0)
+        report_warning(&(copy_reporter){""}, place_path(lock->folder).text,
+                       "it could not be made read-only again");
     errno = error;
 }

@@ -68,14 +68,14 @@ static bool is_writable(place *folder) {
 }
 
 bool survey(const copy_staging *staging, staged_entry *first) {
-    const staged_entry *checked = NULL;
+    size_t checked = SIZE_MAX;
     for (staged_entry *entry = first; entry < after(first); entry += stride(entry)) {
         if (!decide(staging, entry)) return false;
         const staged_entry *folder = &staging->entries[entry->parent];
         bool changes_folder = entry->action == ACTION_ADD || entry->action == ACTION_REPLACE;
-        if (entry == first || !changes_folder || folder == checked) continue;
+        if (entry == first || !changes_folder || entry->parent == checked) continue;
         if (!is_writable(folder->target)) return staging_fail(staging, folder);
-        checked = folder;
+        checked = entry->parent;
     }
     return true;
 }
