@@ -99,8 +99,11 @@ void task_exec(task *self, void (*exec_pipe_ready)(watch *exec_pipe, uint32_t ev
     made->line = shell_prepare(&made->argv, made->variables);
     made->path = search_path(made->argv[1], made->variables);
     errno = EINVAL;
-    if (!made->argv[1] || !make_channels(self) || !make_exec_pipe(self, exec_pipe_ready) ||
-        !leaves_reserve(made->exec_pipe) || (self->pid = child_start(made)) < 0) {
+    if (self->host->repair.error) {
+        made->stage = WIRE_AT_OUTPUT;
+        made->error = self->host->repair.error;
+    } else if (!made->argv[1] || !make_channels(self) || !make_exec_pipe(self, exec_pipe_ready) ||
+               !leaves_reserve(made->exec_pipe) || (self->pid = child_start(made)) < 0) {
         made->stage = WIRE_AT_SETUP;
         made->error = errno;
         self->pid = 0;

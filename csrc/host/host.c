@@ -25,7 +25,7 @@ void host_configure(host *self, int64_t index, const msg_host_settings *settings
 
 void host_configure_again(host *self, const msg_host_settings *settings) {
     self->settings = settings;
-    self->has_node_file = false;
+    self->repair.is_due = true;
     /* A host that the job has grown by was not among its parent's names. */
     if (!*self->name) {
         free(self->name);

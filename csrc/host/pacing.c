@@ -23,9 +23,13 @@ void task_dequeue(task_queue *queue, const task *gone) {
 
 static void advance(timer *fired);
 
+static bool can_start(const host *self) {
+    return self->queued.first && !timer_is_set(&self->repair.patience);
+}
+
 static void schedule(host *self) {
     double delay = self->young.first ? self->young.first->look_at - self->loop->now : INFINITY;
-    timer_set(self->loop, &self->pacing, self->queued.first ? 0 : delay, advance);
+    timer_set(self->loop, &self->pacing, can_start(self) ? 0 : delay, advance);
 }
 
 static void advance(timer *fired) {
@@ -34,7 +38,7 @@ static void advance(timer *fired) {
         task_dequeue(&self->young, next);
         task_look(next);
     }
-    for (int i = 0; i < STARTS_PER_TURN && self->queued.first; i++) {
+    for (int i = 0; i < STARTS_PER_TURN && can_start(self); i++) {
         task *next = self->queued.first;
         task_dequeue(&self->queued, next);
         next->look_at = self->loop->now + LEFT_ALONE;
@@ -48,6 +52,10 @@ void pacing_add(task *added) {
     bool was_idle = !self->queued.first;
     task_enqueue(&self->queued, added);
     if (was_idle) schedule(self);
+}
+
+void pacing_resume(host *self) {
+    schedule(self);
 }
 
 void pacing_forget(task *gone) {

@@ -47,8 +47,9 @@ static void write_letters(pmix_service *self) {
         self->sent = size < 0 ? self->unsent.size : self->sent + size;
     }
     if (self->sent == self->unsent.size) self->sent = self->unsent.size = 0;
-    watch_want(self->launch->host->loop, &self->helper,
-               EPOLLIN | (self->unsent.size ? EPOLLOUT : 0));
+    uint32_t wanted = EPOLLIN | (self->unsent.size ? EPOLLOUT : 0);
+    if (!watch_want(self->launch->host->loop, &self->helper, wanted))
+        fail(self, "its PMIx helper cannot be watched: ", strerror(errno));
 }
 
 static void send_letter(pmix_service *self, wire_any letter) {
@@ -264,8 +265,11 @@ pmix_service *pmix_open(launch *owner, const msg_world *world, int64_t own_host)
     for (msg_range range; next_range(&hosts, &range);)
         buffer_append(&self->hosts, &range, sizeof range);
     watch_open(owner->host->loop, &self->door, fd, door_ready);
-    watch_want(owner->host->loop, &self->door, EPOLLIN);
-    return self;
+    if (watch_want(owner->host->loop, &self->door, EPOLLIN)) return self;
+    int error = errno;
+    pmix_close(self);
+    errno = error;
+    return NULL;
 }
 
 void pmix_close(pmix_service *self) {

@@ -16,7 +16,7 @@ typedef struct {
     const task *model; /* that the tasks are to be like */
     buffer gpus;
     int64_t gpu_count, cpu_count;
-    int node_file_error, pmix_error;
+    int pmix_error;
     template_values values; /* those that all its tasks share */
 } plan;
 
@@ -109,9 +109,6 @@ static bool refuse(const plan *self, int64_t index, int64_t local_size) {
     } else if (options->cpus * local_size > self->cpu_count) {
         wire_add(outcomes, NEW_TOO_FEW(owner->index, index, false, options->cpus, local_size,
                                        self->cpu_count));
-    } else if (self->node_file_error) {
-        wire_add(outcomes, NEW_NOT_STARTED(owner->index, index, WIRE_AT_OUTPUT,
-                                           self->node_file_error, slice_of(owner->folder), {0}));
     } else if (self->pmix_error) {
         wire_add(outcomes, NEW_NOT_STARTED(owner->index, index, WIRE_AT_SETUP, self->pmix_error,
                                            slice_of("a PMIx server"), {0}));
@@ -213,7 +210,7 @@ void launch_spawn(host *self, const errand *order) {
     if (options->cpus) made.cpu_count = cpus_available();
     if (options->gpus || made.order.grant.gpus.count)
         made.gpu_count = gpus_find(buffer_slice(&self->environment.own), &made.gpus);
-    made.node_file_error = node_file_write(self);
+    folder_check(self);
     const msg_world *world = &options->world.value;
     made.values = shared_values(self, &made);
     made.launch = make_launch(self, &made, order->number);

@@ -2,6 +2,7 @@
 #ifndef TM_HOST_STATE_H
 #define TM_HOST_STATE_H
 #include "host/environment.h"
+#include "host/folder_repair.h"
 #include "host/host.h"
 #include "host/offload.h"
 #include "host/spool.h"
@@ -29,7 +30,7 @@ struct host {
     char *name;
     environment environment;
     char *new_folder; /* NULL until a launch may need it */
-    bool has_node_file;
+    folder_repair repair;
 
     struct launch *launches; /* those with live tasks */
     struct task *by_id[BUCKETS], *by_pid[BUCKETS];

@@ -97,7 +97,7 @@ static wire_any explain(const task *self, msg_not_started *failure) {
     const child *made = self->child;
     const char *subject = made->argv[1];
     if (made->stage == WIRE_AT_CHDIR) subject = self->launch->cwd.path;
-    if (made->stage == WIRE_AT_OUTPUT) subject = self->output;
+    if (made->stage == WIRE_AT_OUTPUT) subject = self->pid ? self->output : self->host->folder;
     /* If it tried the program as a shell script, `argv[1]` points into the child's stack. */
     if (made->argv[0])
         subject = self->launch->argv.size ? self->launch->argv.data : self->argv.data;

@@ -115,9 +115,6 @@ struct task {
 /* spawn.c */
 void launch_spawn(host *self, const errand *order);
 
-/* node_file.c. Returns 0 or errno. */
-int node_file_write(host *self);
-
 /* launch.c */
 /* `request` is the number of its Spawn. */
 launch *launch_new(host *owner, int64_t base, int64_t request);
@@ -153,6 +150,8 @@ void task_enqueue(task_queue *queue, task *added);
 void task_dequeue(task_queue *queue, const task *gone);
 /* Starts the task soon. */
 void pacing_add(task *added);
+/* The folder's repair no longer holds up starts. */
+void pacing_resume(host *self);
 /* It has been reaped before its exec pipe was looked at. */
 void pacing_forget(task *gone);
 

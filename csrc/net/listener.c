@@ -49,7 +49,8 @@ bool descriptors_are_short(int any_open, int kept) {
 
 static void resume(timer *fired) {
     listener *self = OWNER_OF(fired, listener, pause);
-    watch_want(&self->net->loop, &self->watch, EPOLLIN);
+    if (!watch_want(&self->net->loop, &self->watch, EPOLLIN))
+        timer_set(&self->net->loop, fired, PAUSE_WHEN_FULL, resume);
 }
 
 static void admit(const listener *self, int fd) {
@@ -100,6 +101,14 @@ bool net_listen(net *self, int fd, bool tls) {
     self->listeners = added;
     watch_open(&self->loop, &added->watch, fd, listener_ready);
     return watch_want(&self->loop, &added->watch, EPOLLIN);
+}
+
+void net_listen_instead(net *self, int fd) {
+    listener *local = self->listeners;
+    while (local->tls) local = local->next;
+    watch_close(&self->loop, &local->watch);
+    watch_open(&self->loop, &local->watch, fd, listener_ready);
+    resume(&local->pause);
 }
 
 uint64_t net_accept_on(net *self, int input, int output) {

@@ -52,6 +52,8 @@ bool net_prepare_tls(void);
 /* listener.c. Each takes over its descriptors, and fails with errno. An accepted link is first
  * heard of with its first frame. */
 bool net_listen(net *self, int fd, bool tls);
+/* For a net that listens on a Unix socket: `fd` takes its place. */
+void net_listen_instead(net *self, int fd);
 /* Waits, for as long as it takes, for a peer to begin TLS on these. */
 uint64_t net_accept_on(net *self, int input, int output);
 

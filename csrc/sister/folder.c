@@ -1,4 +1,5 @@
 #include "sister/folder.h"
+#include "host/folder_repair.h"
 #include <ctype.h>
 #include <errno.h>
 #include <ftw.h>
@@ -9,10 +10,8 @@
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
-#define SOCKET_FILE "socket"
 enum { LONGEST_BASE = 60, LONGEST_PLAIN_LABEL = 12, OPEN_FOLDERS = 4 };
 
 static bool is_plain(const char *label) {
@@ -45,11 +44,9 @@ void folder_name(char path[FOLDER_ROOM], const char *job, const char *label) {
 }
 
 int folder_listen(const char *path) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    (void)snprintf(address.sun_path, sizeof address.sun_path, "%s/" SOCKET_FILE, path);
     int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (fd < 0) return -1;
-    if (!bind(fd, (struct sockaddr *)&address, sizeof address) && !listen(fd, SOMAXCONN)) return fd;
+    if (folder_bind(fd, path)) return fd;
     int error = errno;
     close(fd);
     errno = error;

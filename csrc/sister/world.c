@@ -1,3 +1,4 @@
+#include "host/folder_repair.h"
 #include "sister/daemon.h"
 #include <unistd.h>
 
@@ -67,6 +68,7 @@ static void configure(void *context, int64_t index, const msg_host_settings *set
     self->notes->patience = settings->stopped_daemon;
     net_set_heartbeat(&self->net, settings->heartbeat);
     host_configure(self->host, index, settings);
+    folder_watch(self->host, &self->net);
 }
 
 static void configure_again(sister *self, const errand *order) {

@@ -80,7 +80,7 @@ $(OUT)/fuzz_strangers: WRAPPED := -Wl,--wrap=clock_gettime
 $(OUT)/fuzz_helper: $(addprefix $(OUT)/covered/pmix/,namespace.o library.o door.o)
 MOCKED := node_reply node_push node_push_quietly node_standing child_start posix_spawn \
 	posix_spawn_file_actions_adddup2 execvp syscall kill waitid wait4 open openat access fstatat \
-	renameat offload offload_socket clock_gettime
+	renameat offload offload_socket folder_check clock_gettime
 $(OUT)/fuzz_orders $(OUT)/fuzz_letters: WRAPPED := $(MOCKED:%=-Wl,--wrap=%)
 $(OUT)/fuzz_orders $(OUT)/fuzz_letters: $(OUT)/covered/mock_host.o
 $(OUT)/fuzz_libtm: $(addprefix $(OUT)/covered/,$(LIBTM))

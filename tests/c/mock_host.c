@@ -189,7 +189,7 @@ static int refuse(void) {
 int __real_open(const char *path, int flags, int mode);
 int __wrap_open(const char *path, int flags, int mode) {
     if (!choices) return __real_open(path, flags, mode);
-    /* Whatever is written, such as the node file, goes to memory. */
+    /* Whatever is written goes to memory. */
     buffer text = {0};
     int fd = flags & O_CREAT || describe(path, &text) ? memfd_create("mock", 0) : refuse();
     if (fd >= 0 && text.size) CHECK(pwrite(fd, text.data, text.size, 0) == (ssize_t)text.size);
@@ -201,6 +201,8 @@ int __wrap_open(const char *path, int flags, int mode) {
 int __wrap_access(const char *path) {
     return strcmp(path, "/proc/thread-self/children") ? refuse() : 0;
 }
+
+void __wrap_folder_check(void) {}
 
 /* Every file that a task has written is there, and has no earlier attempts. */
 int __wrap_fstatat(int at, const char *path, struct stat *found) {

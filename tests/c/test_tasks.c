@@ -330,7 +330,6 @@ static void set_up(void) {
 int main(void) {
     set_up();
     RUN(output_and_status_are_reported);
-    CHECK(!chdir(folder) && !unlink("job") && !chdir("/") && !rmdir(folder));
     RUN(signals_that_the_parent_holds_reach_a_task);
     RUN(a_failed_start_names_its_stage);
     RUN(a_missing_directory_may_have_a_fallback);
@@ -344,4 +343,5 @@ int main(void) {
     RUN(only_the_very_process_is_signalled);
     RUN(later_variables_replace_or_remove_earlier_ones);
     RUN(a_large_environment_keeps_each_name_once);
+    CHECK(!chdir(folder) && !unlink("job") && !chdir("/") && !rmdir(folder));
 }
