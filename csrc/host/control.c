@@ -107,6 +107,16 @@ void control_note_warning(host *self, const member *each, int signal) {
     warned->minds_being_told |= each->process.handled >> (signal - 1) & 1;
 }
 
+void host_note_term(host *self) {
+    for (int bucket = 0; bucket < BUCKETS; bucket++)
+        for (task *each = self->by_pid[bucket]; each; each = each->next_by_pid) {
+            /* One that has exited already may have been quicker than we were. */
+            process found;
+            if (process_read(each->pid, &found) && found.handled >> (SIGTERM - 1) & 1)
+                each->was_told_to_end = each->minds_being_told = true;
+        }
+}
+
 /* Plain signals */
 
 typedef struct {

@@ -27,6 +27,9 @@ void host_tend(host *self);
 bool host_has_spooled(const host *self);
 /* Call it on SIGCHLD. */
 void host_reap(host *self);
+/* Call it on TERM, which a scheduler may have sent to the tasks as well. An exit with 0 then does
+ * not show that a task has done its work. */
+void host_note_term(host *self);
 
 /* Ends every process as Finish does, pushes the last output, and then calls `done`, perhaps at
  * once. No task starts from now on. */

@@ -21,6 +21,7 @@ bool daemon_frees_stdio(const boot *boot) {
 
 static void hear_signal(sister *self, int number) {
     if (self->is_signalled) return;
+    if (number == SIGTERM) host_note_term(self->host);
     bool heeds_term = !self->settings || self->settings->grace_after_term.present;
     if (getppid() != self->keeper) {
         self->is_signalled = true;
@@ -36,11 +37,13 @@ static void signals_ready(watch *owner, uint32_t events) {
     sister *self = OWNER_OF(owner, sister, signals);
     struct signalfd_siginfo signals[4];
     ssize_t count = read(owner->fd, signals, sizeof signals) / (ssize_t)sizeof *signals;
+    bool has_exits = false;
     for (ssize_t i = 0; i < count; i++)
         if (signals[i].ssi_signo == SIGCHLD)
-            host_reap(self->host);
+            has_exits = true;
         else
             hear_signal(self, (int)signals[i].ssi_signo);
+    if (has_exits) host_reap(self->host); /* Last, since a TERM may explain them. */
 }
 
 static bool watch_signals(sister *self) {

@@ -113,6 +113,17 @@ class TestSignals(LeavesNothing):
         bed.run("scancel", *jobs.handles)
         jobs.assert_saved_and_killed()
 
+    def test_an_item_that_exits_with_0_for_slurms_term_is_not_done(self, bed):
+        script = "trap 'exit 0' TERM; touch item{n}; sleep 600 & wait"
+        words = ["map", *bed.where(2), "--joblog", "items", "--param", "n=1,2", "--shell", script]
+        with bed.popen("tm", *words) as sweep:
+            bed.until(lambda: len(list(bed.folder.glob("item[12]"))) == 2)
+            # Only the sisters' step gets it, as when mother superior is the last to hear.
+            bed.run("scancel", "--signal=TERM", *bed.queue())
+            assert sweep.wait(bed.patience) == 143
+        entries = (bed.folder / "items").read_text().splitlines()
+        assert ["it was sent TERM" in entry for entry in entries] == [True, True]
+
     def test_the_time_limit_leaves_tasks_slurms_own_grace(self, bed):
         jobs = Jobs(bed)
         jobs.end_at("now+1")

@@ -45,6 +45,7 @@ ENDED_BY_SCHEDULER = (SIGNALLED + SIGTERM, SIGNALLED + SIGKILL, EXIT_KILLED)
 PARTING_LAG = 1
 # If it kills the sister outright, it may take this long to report the allocation's end.
 SCHEDULER_LAG = 10
+TOLD_TO_END = "it was sent TERM, so its exit with 0 does not count"
 
 
 def output_pattern(command: Command, program: Program) -> bytes:
@@ -91,13 +92,13 @@ class Attempts(Launch):
         member = self.job.membership.members[self.job.table.host[task]]
         if member.leaving and not self.ending and (interrupted or status in ENDED_BY_SCHEDULER):
             self._evicted |= {task}
-        elif member.is_parting and interrupted and not (status or self.ending):
-            self._fail_with_host(task)
+        elif interrupted and not (status or self.ending):
+            self._fail_unfinished(task, ENDED_WITH_HOST if member.is_parting else TOLD_TO_END)
         super().on_exit(task, status, interrupted)
 
-    def _fail_with_host(self, task: int) -> None:
-        """It has exited with 0, but only because its sister told it to end."""
-        self.abort(task, EXIT_KILLED, ENDED_WITH_HOST)
+    def _fail_unfinished(self, task: int, why: str) -> None:
+        """It has exited with 0, but only because it was told to end."""
+        self.abort(task, EXIT_KILLED, why)
 
     def _pass_on(
         self, source: Source, command: Command, end: ItemEnd, hosts: Sequence[int], is_evicted: bool
@@ -178,7 +179,7 @@ class Turns(Attempts):
         self._commands = commands
         self._place = place
         self._usage: dict[int, Exited] = {}
-        self._unfinished: set[int] = set()  # tasks
+        self._unfinished: dict[int, str] = {}  # by task: why
 
     def begin(self, body: Body, slots: int) -> None:
         """`slots` is the size of the sweep."""
@@ -203,8 +204,8 @@ class Turns(Attempts):
     def on_usage(self, exited: Exited) -> None:
         self._usage[exited.task] = exited
 
-    def _fail_with_host(self, task: int) -> None:
-        self._unfinished.add(task)
+    def _fail_unfinished(self, task: int, why: str) -> None:
+        self._unfinished[task] = why
 
     def ended(self, task: int, status: int, error: str | None) -> None:
         command, host = self._commands[task - self.base], self._place.host
@@ -214,7 +215,7 @@ class Turns(Attempts):
         if command.rank in self.stopped:
             error = self._why_cut_short(error)
         elif task in self._unfinished:
-            status, error = EXIT_KILLED, ENDED_WITH_HOST
+            status, error = EXIT_KILLED, self._unfinished[task]
         started = seconds = max_rss = None
         tail = b""
         if usage := self._usage.pop(task, None):
