@@ -8,7 +8,7 @@ from tests.simulation.kept import KeptTrial, Recorder
 from tm._wire import takeover
 from tm._wire.calls import RunLaunch
 from tm._wire.launch import CWD_OR_ANY, TASK_END, Options, Program, Rules
-from tm._wire.orders import Exited, Started, Terminate
+from tm._wire.orders import Exited, Parting, Started, Terminate
 from tm._wire.placement import tasks_on
 from tm._wire.schema import pack, unpack
 from tm._wire.status import SIGNALLED
@@ -121,3 +121,19 @@ def test_crashes_neither_use_restarts_up_nor_give_more(seed):
     trial.settle()
     assert trial.job.end_result.exit_status == 5
     assert [each.rank for each in trial.disk.attempts if each.counts] == [2, 0, 1, 0]
+
+
+@pytest.mark.parametrize("is_checkpointed", [False, True])
+def test_a_successor_starts_nothing_on_a_host_that_is_parting(is_checkpointed):
+    trial = RestartingTrial(0, restarts=1)
+    trial.sisters[2].push(Parting())
+    trial.machines[2].post(lambda: None)
+    if is_checkpointed:
+        trial.settle()
+        trial.mother.machine.post(trial.job.journal.write_changes)
+        trial.settle()
+    trial.crash(0.2)
+    trial.settle()
+    trial.end(2, SIGNALLED + 15, is_told=True)
+    trial.settle()
+    assert len(trial.host_of) == HOSTS and trial.job.end_result.state == "failed"

@@ -326,17 +326,6 @@ def test_a_rank_that_tm_kill_hit_starts_again_though_she_dies_first(world, tmp_p
     assert world.tm("logs", job).stdout == "ready\nagain\n"
 
 
-def test_a_successor_gives_a_parting_host_no_work(world, tmp_path):
-    script = "trap 'echo told' TERM; echo ready; while :; do sleep 0.02; done"
-    job = world.tm("submit", "-N", 2, "sh", "-c", script).stdout.strip()
-    await_log(world, job, 2 * "ready\n")
-    checkpoints = world.home / "jobs" / job / "checkpoints"
-    os.kill(faults.daemons(job)["node1"]["pid"], signal.SIGTERM)
-    until(lambda: b"is_parting" in checkpoints.read_bytes())
-    faults.replace_mother(world, job)
-    assert world.tm("map", "--job", job, input=4 * "echo $TM_HOST\n").stdout == 4 * "node0\n"
-
-
 def test_a_sweep_after_a_takeover_keeps_off_the_hosts_that_have_gone(world, tmp_path):
     job = world.up("-N", 3)
     world.tm("shrink", job, "-w", "node1")
