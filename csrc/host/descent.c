@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -16,11 +17,27 @@
 #endif
 
 enum { MOST_PIDS = 1 << 22 };
+/* A hidden process's children are sought in its own block of this many pids, and in the next. To
+ * try them all could take the loop a second. */
+enum { PIDS_TRIED = 1 << 16 };
+
+/* The first version of Linux 6.13's struct pidfd_info, and the call that fills it. */
+typedef struct {
+    uint64_t mask, cgroup;
+    uint32_t pid, thread_group, ppid, others[9];
+} handle_info;
+#define GET_HANDLE_INFO _IOWR(0xff, 11, handle_info)
+
+typedef struct {
+    int pid, ppid;
+} kinship;
 
 typedef struct {
     buffer *found;
     buffer text, pids;
     buffer everyone; /* of process, read once a parent's children are not listed */
+    buffer kinships;
+    bool has_tried[MOST_PIDS / PIDS_TRIED];
 } search;
 
 static bool has_child(idtype_t kind, int id) {
@@ -31,6 +48,7 @@ static bool has_child(idtype_t kind, int id) {
 static void search_free(search *self) {
     buffer_free(&self->text);
     buffer_free(&self->pids);
+    buffer_free(&self->kinships);
     buffer_free(&self->everyone);
 }
 
@@ -99,11 +117,22 @@ static void add_listed_children(search *self, const process *parent) {
     }
 }
 
-/* A hidden process has no start time to check, so its parent must still list it. */
+/* Without /proc. Returns 0 if there is no such process, and -1 if the kernel does not tell. */
+static int parent_of(int pid) {
+    int handle = (int)syscall(SYS_pidfd_open, pid, 0);
+    if (handle < 0) return errno == ENOSYS || errno == EPERM ? -1 : 0;
+    handle_info info = {0};
+    int ppid = !ioctl(handle, GET_HANDLE_INFO, &info) ? (int)info.ppid : errno == ESRCH ? 0 : -1;
+    close(handle);
+    return ppid;
+}
+
+/* A hidden process has no start time to check, so it must still be its parent's child. */
 static bool find_again(const process *known, process *into) {
     if (!known->is_hidden) return process_read_again(known, into);
     process parent = {.pid = known->ppid, .start = known->start};
-    if (!process_read_again(&parent, &parent)) return false;
+    if (!process_read_again(&parent, &parent))
+        return parent_of(known->pid) == known->ppid && read_child(known->pid, &parent, into);
     search self = {0};
     list_children(&self, &parent);
     bool is_listed = false;
@@ -129,12 +158,39 @@ static void add_scanned_children(search *self, const process *parent) {
     }
 }
 
+static int read_number(search *self, const char *path, int otherwise) {
+    if (procfs_read(path, &self->text, SIZE_MAX))
+        procfs_next_pid(&(slice){self->text.data, self->text.size}, &otherwise);
+    return otherwise;
+}
+
+static void try_pids(search *self, int block, int end) {
+    if (block >= MOST_PIDS / PIDS_TRIED || self->has_tried[block]) return;
+    self->has_tried[block] = true;
+    for (int pid = block * PIDS_TRIED; pid < (block + 1) * PIDS_TRIED && pid < end; pid++)
+        if (pid && getsid(pid) >= 0)
+            buffer_append(&self->kinships, &(kinship){pid, parent_of(pid)}, sizeof(kinship));
+}
+
+/* Neither has a folder in /proc, but pids are given out in turn. */
+static void add_hidden_children(search *self, const process *parent) {
+    if (parent_of(parent->pid) <= 0) return;
+    int end = read_number(self, "/proc/sys/kernel/pid_max", MOST_PIDS);
+    int block = parent->pid / PIDS_TRIED;
+    try_pids(self, block, end);
+    try_pids(self, (block + 1) * PIDS_TRIED < end ? block + 1 : 0, end);
+    member child = {0};
+    FOR_EACH(kinship, each, self->kinships) {
+        if (each->ppid == parent->pid && read_child(each->pid, parent, &child.process) &&
+            child.process.is_hidden)
+            buffer_append(self->found, &child, sizeof child);
+    }
+}
+
 /* Without the kernel's list, the only way to find these is to ask about every pid. */
 static void add_own_hidden_children(search *self, const process *own) {
     if (!access("/proc/1/stat", R_OK)) return;
-    int end = MOST_PIDS;
-    if (procfs_read("/proc/sys/kernel/pid_max", &self->text, SIZE_MAX))
-        procfs_next_pid(&(slice){self->text.data, self->text.size}, &end);
+    int end = read_number(self, "/proc/sys/kernel/pid_max", MOST_PIDS);
     member child = {0};
     for (int pid = 2; pid < end; pid++)
         if (has_child(P_PID, pid) && read_child(pid, own, &child.process) &&
@@ -158,6 +214,7 @@ static void walk(const process *root, bool is_us, buffer *found) {
         bool is_listed = kernel_lists_children() && !parent.process.is_hidden;
         (is_listed ? add_listed_children : add_scanned_children)(&self, &parent.process);
         if (is_ours && !is_listed) add_own_hidden_children(&self, root);
+        if (parent.process.is_hidden) add_hidden_children(&self, &parent.process);
         /* If the parent's pid has passed to a stranger, those were the stranger's children. */
         process again;
         if (COUNT_OF(member, *found) > before && !is_ours && !parent.is_child &&

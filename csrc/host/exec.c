@@ -109,6 +109,7 @@ void task_exec(task *self, void (*exec_pipe_ready)(watch *exec_pipe, uint32_t ev
         self->pid = 0;
     }
     close_childs_ends(made, self->host->null);
+    if (made->exec_pipe >= 0) lifelines_make_room(self->host, made->exec_pipe);
 }
 
 bool task_read_exec_pipe(task *self) {

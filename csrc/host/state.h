@@ -36,7 +36,8 @@ struct host {
     struct task *by_id[BUCKETS], *by_pid[BUCKETS];
     /* Those without a process yet; and those whose exec pipe we have not yet looked at. */
     task_queue queued, young;
-    timer pacing;
+    timer pacing, lifeline_delay;
+    size_t lifelines;
     size_t file_chores; /* reads and writes of output files that are under way */
 
     buffer sessions; /* whose task is known, other than those of live first processes */

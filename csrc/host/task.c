@@ -125,7 +125,9 @@ static bool report_start(task *self) {
     }
     channel *input = &self->channels[STDIN_CHANNEL];
     if (input->input_ends && !input->input.first) channel_close(input);
-    if (!self->has_exited) channels_watch(self);
+    if (self->has_exited) return true;
+    channels_watch(self);
+    lifeline_request(self);
     return true;
 }
 
@@ -281,6 +283,7 @@ static void reaped(host *owner, int pid, int wait_status, const struct rusage *u
     }
     *link = self->next_by_pid;
     self->has_exited = true;
+    lifeline_detach(self);
     self->status = status_of(wait_status);
     self->seconds = loop_time(owner->loop) - self->started_in_loop;
     self->max_rss = (int64_t)usage->ru_maxrss << 10;

@@ -7,6 +7,7 @@
  *   exec.c       makes a task's pipes and its process
  *   child.c      is that process, until it runs the program
  *   task.c       reports the start, and later the exit
+ *   lifeline.c   has the kernel kill its processes if we are killed
  *   channel.c    moves bytes through its pipes
  *   input.c      is its stdin, mpi.c its PMI socket, and pmix.c its PMIx server
  *   appender.c   writes its lines to a file that tasks share
@@ -98,8 +99,9 @@ struct task {
     bool has_started, has_exited, is_drained;
     /* It was signalled to end; and could then exit with 0 although its work was cut short. */
     bool was_told_to_end, minds_being_told;
-    bool is_aborted;
-    bool is_doomed; /* by a Terminate, which also takes what it has started */
+    bool is_aborted, wants_lifeline;
+    int lifeline[2]; /* a pipe, unless the first is 0 */
+    bool is_doomed;  /* by a Terminate, which also takes what it has started */
 
     channel channels[CHANNELS];
     /* In bytes: what it may print now, what it may have on its way at most, what it has spent and
@@ -135,6 +137,12 @@ void series_report_exit(launch *self, const msg_exited *exited);
 /* Gives up the tasks that wait. Another of its tasks must be live, or this would free it. */
 void series_withdraw(launch *self);
 void series_recall(host *self, const errand *order);
+
+/* lifeline.c. A task that has started gets one soon, if descriptors are plentiful. */
+void lifeline_request(task *self);
+void lifeline_detach(task *self);
+/* Gives them all up if the `newest` descriptor shows that tasks may need the room. */
+void lifelines_make_room(host *self, int newest);
 
 /* aside.c */
 void output_set_aside(host *self, const errand *order);

@@ -1,6 +1,7 @@
 """Under `hidepid`, /proc hides even a user's own processes if they may not be traced."""
 
 import os
+import re
 import subprocess
 import tempfile
 from pathlib import Path
@@ -54,6 +55,9 @@ TASKS = {
     "daemon": "./hider ds pid; exec sleep 120",
     "ssh-agent": "eval $(ssh-agent -s -a agent$$); echo $SSH_AGENT_PID >pid; exec sleep 120",
 }
+KERNEL_TELLS_PARENTS = [int(n) for n in re.findall(r"\d+", os.uname().release)[:2]] >= [6, 13]
+if KERNEL_TELLS_PARENTS:
+    TASKS["hidden grandchild, each in a session"] = "exec ./hider fsfs pid"
 
 
 class Host:
@@ -95,8 +99,9 @@ def test_suspend_and_kill_reach_hidden_processes(world, host):
     for name, script in TASKS.items():
         run = world.popen("tm", "run", "--job", job, *host.words(script))
         pid = host.pid()
-        # A hidden process's hidden child is reached through their group, and not listed.
-        assert f" {pid} " in world.tm("ps", job).stdout or name.startswith("hidden"), name
+        assert f" {pid} " in world.tm("ps", job).stdout or (
+            name.startswith("hidden") and not KERNEL_TELLS_PARENTS
+        ), name
         world.tm("suspend", job)
         until(lambda pid=pid: is_stopped(pid), name, 10)
         world.tm("resume", job)
@@ -145,3 +150,9 @@ def test_an_adopted_process_that_hides_is_still_a_task(world, host):
     finally:
         process.kill()
         process.wait()
+
+
+def test_a_stack_says_why_it_cannot_be_had(world, host):
+    job = world.tm("submit", *host.where, *host.words(TASKS["first process"])).stdout.strip()
+    host.pid()
+    assert "/proc hides it" in world.tm("stack", job, status=1).stdout

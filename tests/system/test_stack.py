@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import tm
+from tests.faults import await_sleepers
 from tests.support import PATIENCE, until
 from tm._cli.stacks import reading
 from tm._cli.stacks.looking import Report
@@ -142,3 +143,17 @@ def test_an_interrupt_continues_what_the_debugger_had_stopped(world, native, tmp
             stack.terminate()
             stack.communicate(timeout=PATIENCE)
         assert rank.status() != psutil.STATUS_STOPPED
+
+
+def test_an_interrupt_leaves_stopped_what_was_stopped_before(world, tmp_path):
+    (debugger := tmp_path / "gdb").write_text(f"#!/bin/sh\ntouch {tmp_path}/on; exec sleep 600\n")
+    debugger.chmod(0o755)
+    job = world.tm("submit", "sh", "-c", "sleep 600 & sleep 601").stdout.strip()
+    [pid] = [each["pid"] for each in await_sleepers(job, 2) if each["command"] == "sleep 600"]
+    (stopped := psutil.Process(pid)).suspend()
+    until(lambda: stopped.status() == psutil.STATUS_STOPPED)
+    with world.popen("tm", "stack", job, env={"PATH": f"{tmp_path}:{os.environ['PATH']}"}) as stack:
+        until((tmp_path / "on").exists)
+        stack.terminate()
+        stack.communicate(timeout=PATIENCE)
+    assert stopped.status() == psutil.STATUS_STOPPED

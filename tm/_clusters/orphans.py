@@ -11,6 +11,7 @@ from typing import Any
 
 # They exit with their sisters, who take milliseconds, or for ever if they are cut off.
 _EXIT_PATIENCE = 5.0
+_POLL_INTERVAL = 0.005
 
 
 class Orphans:
@@ -24,10 +25,7 @@ class Orphans:
         return {"place": _place(), "processes": [(pid, _start_of(pid)) for pid in children]}
 
     def stop(self) -> None:
-        # Not every Python has the means to signal a stranger's child safely.
-        if not (self._remembered and hasattr(os, "pidfd_open")):
-            return
-        if self._remembered["place"] != _place():
+        if not self._remembered or self._remembered["place"] != _place():
             return
         import signal
 
@@ -37,7 +35,10 @@ class Orphans:
             living = [each for each in living if not _await_exit(*each, deadline)]
             for pid, start in living:
                 with contextlib.suppress(OSError), _opened(pid, start) as process:
-                    signal.pidfd_send_signal(process, number)
+                    if process is None:
+                        os.kill(pid, number)
+                    else:
+                        signal.pidfd_send_signal(process, number)
 
 
 def _place() -> str:
@@ -48,25 +49,35 @@ def _place() -> str:
 def _start_of(pid: int) -> int | None:
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
-            return int(file.read().rpartition(b")")[2].split()[19])
+            fields = file.read().rpartition(b")")[2].split()
     except OSError:
         return None
+    return None if fields[0] == b"Z" else int(fields[19])
 
 
 @contextlib.contextmanager
-def _opened(pid: int, start: int) -> Iterator[int]:
-    """A descriptor of that very process, or OSError."""
-    process = os.pidfd_open(pid)
+def _opened(pid: int, start: int) -> Iterator[int | None]:
+    """A descriptor of that very process, or OSError if it has ended. None means that it is there,
+    but that this Python or kernel has no such descriptors."""
+    try:
+        process = os.pidfd_open(pid)
+    except (AttributeError, OSError):
+        process = None
     try:
         if _start_of(pid) != start:
             raise ProcessLookupError
         yield process
     finally:
-        os.close(process)
+        if process is not None:
+            os.close(process)
 
 
 def _await_exit(pid: int, start: int, deadline: float) -> bool:
     with contextlib.suppress(OSError), _opened(pid, start) as process:
+        if process is None:
+            while _start_of(pid) == start and time.monotonic() < deadline:
+                time.sleep(_POLL_INTERVAL)
+            return _start_of(pid) != start
         poller = select.poll()
         poller.register(process, select.POLLIN)
         return bool(poller.poll(max(deadline - time.monotonic(), 0) * 1000))

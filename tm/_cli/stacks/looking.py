@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import signal
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -16,7 +15,6 @@ from tm._launch.spec import Spec
 from tm._output import summary
 from tm._output.results import has_failed
 from tm._output.views import Capture
-from tm._wire.calls import SignalTasks
 from tm._wire.placement import group_entries, spans_of
 
 Process = dict[str, Any]
@@ -56,6 +54,15 @@ while [ $# -gt 0 ]; do
 done
 exit 0
 """
+# It takes the same arguments.
+CONTINUE = r"""
+shift
+while [ $# -gt 0 ]; do
+    grep -qs "^PPid:.$2\$" "/proc/$1/status" && kill -CONT "$1"
+    shift 2
+done
+exit 0
+"""
 
 
 class Report(NamedTuple):
@@ -65,25 +72,23 @@ class Report(NamedTuple):
     text: str
 
 
+HIDDEN = Report("failed", "it may not be traced, and /proc hides it")
+
+
 def look_at(
     connection: Connection, processes: Sequence[Process]
 ) -> dict[tuple[str, int], list[Report]]:
     """By host and pid."""
-    on_host: dict[str, list[Process]] = {}
-    for process in processes:
-        on_host.setdefault(process["host"], []).append(process)
-    shares = [
-        theirs[first::AT_ONCE_ON_A_HOST]
-        for theirs in on_host.values()
-        for first in range(min(len(theirs), AT_ONCE_ON_A_HOST))
-    ]
-    run = Run(connection, _request(connection, shares), Capture(text=True), may_block=True)
+    reports = {(each["host"], each["pid"]): [HIDDEN] for each in processes if each["state"] == "?"}
+    if not (processes := [each for each in processes if each["state"] != "?"]):
+        return reports
+    shares = _share_out(processes)
+    run = _start(connection, SCRIPT, shares)
     try:
         run.finish()
     finally:
         if not run.pending.done or run.outcome().ending:
             _undo_stops(run, processes)
-    reports: dict[tuple[str, int], list[Report]] = {}
     for result, share in zip(run.result(), shares, strict=True):
         for piece in result.stdout.split("\0")[1:]:
             head, _, text = piece.partition("\n")
@@ -99,16 +104,27 @@ def _undo_stops(run: Run, processes: Sequence[Process]) -> None:
     """gdb attaches by a STOP, which stays if gdb is ended just then."""
     run.stop()
     run.connection.wait(run.pending)
-    running = sorted({each["task"] for each in processes if each["state"] != "T"})
-    run.connection.wait(run.connection.call(SignalTasks(running, signal.SIGCONT, True, False)))
+    if running := [each for each in processes if each["state"] != "T"]:
+        _start(run.connection, CONTINUE, _share_out(running)).finish()
 
 
-def _request(connection: Connection, shares: Sequence[Sequence[Process]]) -> Request:
+def _share_out(processes: Sequence[Process]) -> list[list[Process]]:
+    on_host: dict[str, list[Process]] = {}
+    for process in processes:
+        on_host.setdefault(process["host"], []).append(process)
+    return [
+        theirs[first::AT_ONCE_ON_A_HOST]
+        for theirs in on_host.values()
+        for first in range(min(len(theirs), AT_ONCE_ON_A_HOST))
+    ]
+
+
+def _start(connection: Connection, script: str, shares: Sequence[Sequence[Process]]) -> Run:
     layout = Layout(connection.settings)
     hosts = layout.indexes([share[0]["host"] for share in shares])
     slots = [layout.first_slots[host] for host in hosts]
     spec = Spec(
-        ["/bin/sh", "-c", SCRIPT, "tm-stack", os.path.dirname(sys.executable)],
+        ["/bin/sh", "-c", script, "tm-stack", os.path.dirname(sys.executable)],
         where=slots,
         cwd="/",
         grace=0,
@@ -120,4 +136,4 @@ def _request(connection: Connection, shares: Sequence[Sequence[Process]]) -> Req
     entries = zip(range(len(shares)), hosts, slots, ((own, b"") for own in pids), strict=True)
     request.move_to(spans_of(group_entries(entries)))
     request.command = None
-    return request
+    return Run(connection, request, Capture(text=True), may_block=True)
