@@ -31,6 +31,8 @@ void host_reap(host *self);
  * not show that a task has done its work. */
 void host_note_term(host *self);
 
+/* No Spawn is carried out from now on. */
+void host_refuse_spawns(host *self);
 /* Ends every process as Finish does, pushes the last output, and then calls `done`, perhaps at
  * once. No task starts from now on. */
 void host_shut_down(host *self, double grace, bool warns, void (*done)(void *context),

@@ -223,9 +223,13 @@ void control_finish(host *self, const errand *order) {
     begin(made);
 }
 
+void host_refuse_spawns(host *self) {
+    self->is_shutting_down = true;
+}
+
 void host_shut_down(host *self, double grace, bool warns, void (*done)(void *context),
                     void *context) {
-    self->is_shutting_down = true;
+    host_refuse_spawns(self);
     termination *made = termination_new(self, NULL, grace, warns);
     made->is_final = true;
     made->done = done;

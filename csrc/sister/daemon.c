@@ -29,6 +29,8 @@ static void hear_signal(sister *self, int number) {
         self->is_signalled = true;
         self->signal = number;
     }
+    /* At once, since a task that arrives in this turn would start only to be ended. */
+    if (self->is_signalled) host_refuse_spawns(self->host);
     if (self->is_signalled && self->settings) node_push(self->node, NEW_PARTING(0), (blob){0});
 }
 

@@ -85,14 +85,15 @@ class Recovery:
         """Waits for the items that still run, for at most the job's host timeout."""
         if not self.unlogged:
             return
-        names = os.listdir(self._folder.path)
-        for name in (*filter(str.isdigit, names), UNSHOWN):
-            for saved in _values(self._folder.file(name)):
-                self._take_in(SavedItem.read(saved))
+        self._read_file(UNSHOWN)
         try:
-            self._read_record(is_over=OVER in names)
+            self._read_record(is_over=os.path.exists(self._folder.file(OVER)))
         except (TMError, OSError) as error:
             warn(f"cannot learn what became of the last sweep's items: {error}")
+
+    def _read_file(self, name: str | int) -> None:
+        for saved in _values(self._folder.file(name)):
+            self._take_in(SavedItem.read(saved))
 
     def _read_record(self, is_over: bool) -> None:
         with open_registry() as registry:
@@ -116,6 +117,8 @@ class Recovery:
         if sweep.token == self._token:
             self.is_certain |= sweep.is_last
             for saved in sweep.items:
+                if (item := self.unlogged.get(saved.rank)) and item.printed < saved.offset:
+                    self._read_file(saved.rank)
                 self._take_in(saved)
 
     def _take_in(self, saved: SavedItem) -> None:

@@ -179,6 +179,7 @@ class Turns(Attempts):
         self._commands = commands
         self._place = place
         self._usage: dict[int, Exited] = {}
+        self._first_start = 0.0  # by the host's clock
         self._unfinished: dict[int, str] = {}  # by task: why
 
     def begin(self, body: Body, slots: int) -> None:
@@ -222,7 +223,8 @@ class Turns(Attempts):
             started, seconds, max_rss = usage.started, usage.seconds, usage.max_rss
             tail = usage.tail
             self.done += 1
-            self.seconds += seconds
+            self._first_start = self._first_start or started
+            self.seconds = max(self.seconds, started + seconds - self._first_start)
         name = self.job.names[host]
         end = ItemEnd(
             command.rank, name, self._slot, status, error, started, seconds, max_rss, False, tail

@@ -15,6 +15,10 @@ from tm._wire.schema import pack
 if TYPE_CHECKING:
     from tm._wire.schema import Body
 
+# A running item's output is saved for a successor only up to this size, or the record would get a
+# copy of all that a sweep prints.
+LONGEST_CHECKPOINTED = 64 << 10
+
 
 def save(
     job: Job, token: int, items: Sequence[SavedItem], is_last: bool = False, then: Then = None
@@ -50,7 +54,7 @@ class Unlogged:
         # How far an output is stored once the client returns the next credit.
         self._credited: deque[tuple[Printed, int]] = deque()
         if job.is_kept:
-            job.journal.before_batch.add(self.save_ends)
+            job.journal.before_batch.add(self._save_for_successor)
 
     def printed(self, rank: int, index: int, stream: int, data: Body, holds_credit: bool) -> None:
         if not (printed := self._printed.get(rank)):
@@ -67,7 +71,9 @@ class Unlogged:
 
     def ended(self, end: ItemEnd, attempts: int) -> None:
         if end.status or end.error:
-            self._printed.pop(end.rank, None)  # A resume runs it again.
+            # It runs again, and what has been saved must not pass for the next attempt's.
+            if (printed := self._printed.pop(end.rank, None)) and printed.offset and end.is_retried:
+                save(self._job, self._token, [SavedItem(end.rank, 0, ())])
         if not end.is_retried:
             self._ends[end.rank] = (end, attempts)
 
@@ -91,7 +97,13 @@ class Unlogged:
         if silent:
             save(self._job, self._token, silent)
 
+    def _save_for_successor(self) -> None:
+        self.save_ends()
+        for rank, printed in self._printed.items():
+            if printed.pieces and printed.size <= LONGEST_CHECKPOINTED:
+                self.save_output(rank, None)
+
     def close(self) -> None:
-        self._job.journal.before_batch.discard(self.save_ends)
+        self._job.journal.before_batch.discard(self._save_for_successor)
         self.save_ends()
         save(self._job, self._token, (), is_last=True)
