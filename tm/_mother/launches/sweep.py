@@ -309,9 +309,13 @@ class Sweep:
         self._tell_soon()
 
     def _rest(self, command: Command, hosts: Sequence[int], delay: float) -> None:
-        """Queues the item after the delay, once the file that it left on `hosts` is safe."""
-        job = self._job
+        """A copy of the item on a lost host must have ended before the next one starts."""
         self._resting += 1
+        self._job.membership.once_stopped(hosts, partial(self._queue_again, command, hosts, delay))
+
+    def _queue_again(self, command: Command, hosts: Sequence[int], delay: float) -> None:
+        """After the delay, once the file that the item left on `hosts` is safe."""
+        job = self._job
 
         def queue() -> None:
             self._resting -= 1
