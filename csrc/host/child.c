@@ -104,7 +104,9 @@ IN_CHILD long enter_directory(child *self) {
     self->fell_back = true;
     if (cwd->if_missing == WIRE_CWD_OR_NEW) CALL(mkdirat, AT_FDCWD, cwd->fallback, 0700, 0);
     if (!CALL(chdir, cwd->fallback, 0, 0, 0)) return 0;
-    return cwd->if_missing == WIRE_CWD_OR_ANY ? CALL(chdir, "/", 0, 0, 0) : error;
+    if (cwd->if_missing == WIRE_CWD_OR_NEW) return error;
+    /* Without a home. A command that was meant for one can delete nothing in /proc. */
+    return CALL(chdir, cwd->if_missing == WIRE_CWD_OR_ANY ? "/" : "/proc", 0, 0, 0);
 }
 
 /* Returns why the first folder that is missing cannot be made, or 0. */

@@ -14,13 +14,6 @@ inside)
     printf '#!/bin/sh\n/bin/uname "$@" | sed s/x86_64/aarch64/\n' >/usr/local/bin/uname
     chmod +x /usr/local/bin/uname
     PATH=/usr/local/bin:$PATH
-    # In here root's folders seem a stranger's, and tm keeps no sister below those. So the way to
-    # the home, which is under /tmp, is made anew.
-    cd "$HOME"
-    mount -t tmpfs none /tmp
-    (umask 022 && mkdir -p "$HOME")
-    mount --no-canonicalize --bind . "$HOME"
-    cd "$HOME"
     ;;
 esac
 exec sh -c "$2"

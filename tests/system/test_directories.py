@@ -67,6 +67,12 @@ def test_a_caller_at_home_gets_the_hosts_home(shared_world, job, hosts_home, gon
     assert shared_world.tm("run", "-n", 1, "/bin/pwd", env=env).stdout == f"{hosts_home}\n"
 
 
+def test_nor_the_root_of_a_host_that_has_no_home(world, gone):
+    job = world.tm("up", env={"HOME": "/missing"}).stdout.strip()
+    result = world.tm("run", "/bin/pwd", env={"HOME": "/proc/self/cwd", "TM_JOBID": job})
+    assert result.stdout == "/proc\n"
+
+
 @pytest.mark.parametrize(
     "command", ["pbs_dsh -n 0 pwd", "tm_rsh node1 pwd -P", "tm attach $0 -- pwd"]
 )

@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -43,6 +44,25 @@ def test_the_sister_runs_from_our_path_only_if_no_other_user_can_change_it(
     run(["sh", "-ec", change], cwd=tmp_path, check=True)
     said = run(command, input="key\n", env={"PATH": os.defpath, "HOME": str(tmp_path)}).stdout
     assert (said[0].isdigit(), wanted_in(said) is None) == (is_run, is_run), said
+
+
+@as_root
+def test_a_home_will_do_in_a_user_namespace_where_root_has_another_number():
+    with tempfile.TemporaryDirectory(dir="/tmp") as home:
+        os.chown(home, 1, 1)
+        become = ["setpriv", "--reuid=1", "--regid=1", "--clear-groups", "unshare", "-c"]
+        if run([*become, "true"]).returncode:
+            pytest.skip("users cannot make namespaces here")
+        parcel = Parcel()
+        said = subprocess.run(
+            [*become, *parcel.command(["version"])],
+            input=b"".join([b"key\n", *parcel.contents(os.uname().machine)]),
+            env={"PATH": os.defpath, "HOME": home},
+            cwd="/",
+            capture_output=True,
+            timeout=PATIENCE,
+        )
+        assert said.returncode == 0 and os.listdir(f"{home}/.cache"), said
 
 
 def test_the_command_fits_in_a_word_of_csh(monkeypatch):

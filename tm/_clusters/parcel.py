@@ -26,7 +26,8 @@ WANTED = "@tm-wanted@"
 #   _fail   gives up, with a reason
 #   _each   runs its arguments for each base folder _b, which would hold the file _f in _d
 #   _safe   whether a path has no link, and only we and root can change it or any folder above it;
-#           `ls` goes from the top down, so nothing that it has passed can be swapped
+#           `ls` goes from the top down, so nothing that it has passed can be swapped. Above
+#           a file of ours, root is whoever owns /, who has another number in a user namespace
 #   _good   whether a file may be run, and is whole
 _TOOLS = """
 _fail() { echo "%FAILURE% %LABEL% $*"; exit 1; };
@@ -36,9 +37,9 @@ _each() {
         _d=$_b/tm-sister-$_u-${_c% *} && _f=$_d/tm-sister && "$@"; esac; done;
 };
 _safe() (
-    while [ "${1%/*}" ]; do set -- "${1%/*}" "$@"; done;
-    ls -ldn "$@" 2>&1|while read p n o n; do
-        case $o$p in $_u[d-]????-??-*|0[d-]????-??-*|0d????????t*);; *) exit 1; esac; done
+    r=; [ -O "$1" ]||r=0; while [ "${1%/*}" ];do set -- "${1%/*}" "$@";done;
+    ls -ldn / "$@" 2>&1|while read p n o n;do case $o$p in
+        ${r:=$o}d????????t*|$r[d-]????-??-*|$_u[d-]????-??-*);;*)exit 1;esac;done
 );
 _good() { [ -x "$1" ] && [ "$(cksum <"$1")" = "$_c" ]; };
 _run() { [ -x "$_f" ] && _safe "$_f" && _good "$_f" && exec "$_f" "$@"; };

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tm._wire.families import Answer, News, Notice, Order, Question, Result
     from tm._wire.launch import Range, Span
 
-VERSION = 2
+VERSION = 3
 
 # Lanes. A frame in the first passes those that wait in the second.
 CONTROL = 0

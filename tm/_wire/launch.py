@@ -18,8 +18,8 @@ TASK_END = 3
 NO_RANK = -1
 EVERY_RANK = -2
 
-# Where a task starts if its host lacks the directory: at home or else in /; nowhere; at home; or in
-# a folder that the host makes for the job.
+# Where a task starts if its host lacks the directory: at home or else in /; nowhere; at home or
+# else in /proc; or in a folder that the host makes for the job.
 CWD_OR_ANY = 0
 CWD_ONLY = 1
 CWD_OR_HOME = 2
