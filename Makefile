@@ -38,6 +38,8 @@ test-install: dist
 chaos: build
 	TM_CHAOS_FAULTS=500 $(PYTEST) -s --timeout 0 tests/system/test_chaos.py
 	TM_CHAOS_FAULTS=1000 $(PYTEST) -s --timeout 0 tests/system/test_chaos_kept.py
+	TM_CHAOS_FAULTS=120 $(PYTEST) -s -rs -o addopts=--import-mode=importlib \
+		tests/clusters/test_chaos_ssh.py
 	TM_SIMULATED_FAULTS=10000 $(PYTEST) -q tests/simulation
 
 bench: build

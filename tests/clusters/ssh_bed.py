@@ -17,6 +17,8 @@ PORT = 2222
 CLIENT = "10.1.0.254"
 FABRIC = "10.2.0.0/24"
 HOME = "/tmp/home"
+# Where every host sees the folder `shared` of the client.
+SHARED = "/run/shared"
 
 # Printed by every login, the last without a newline.
 LOGIN_SCRIPT = f"""
@@ -46,6 +48,7 @@ class SshBed(SandboxedBed):
             mount -t tmpfs -o mode=755 tmpfs /run
             cp -a {self.folder}/bed /run/bed
             chown -R {self.sandbox.uid} /run/bed
+            mkdir {SHARED} && mount --bind {self.make_folder("shared")} {SHARED}
             for file in passwd hosts nsswitch.conf; do mount --bind /run/bed/$file /etc/$file; done
             ip link add login up type bridge
             ip link add fabric up type bridge
@@ -113,10 +116,10 @@ class SshBed(SandboxedBed):
         ).split()
 
     @contextlib.contextmanager
-    def firewall(self, host, incoming="", outgoing=""):
+    def firewall(self, host, incoming="", outgoing="", name="bed"):
         """Applies an nftables rule each way, inside the host's network namespace."""
         table = f"""
-            table inet bed {{
+            table inet {name} {{
                 chain incoming {{
                     type filter hook input priority 0; iifname lo accept; {incoming}
                 }}
@@ -130,11 +133,17 @@ class SshBed(SandboxedBed):
         try:
             yield
         finally:
-            self.as_root(*nft, "delete", "table", "inet", "bed")
+            self.as_root(*nft, "delete", "table", "inet", name)
 
-    def cut_off(self, host):
-        """Silently drops all that comes to the host, and so stalls its every connection."""
-        return self.firewall(host, incoming="drop", outgoing="drop")
+    def cut_off(self, host, verdict="drop"):
+        """Drops all that comes to the host, and so stalls its every connection. With "reject",
+        new connections are refused as well."""
+        return self.firewall(host, incoming=verdict, outgoing="meta l4proto tcp drop")
+
+    def only_ssh(self, host, verdict="drop"):
+        """As a host that has only port 22 open."""
+        rule = f"tcp dport != {PORT} tcp flags & (syn | ack) == syn {verdict}"
+        return self.firewall(host, incoming=rule, name="wall")
 
     def _shell(self, script):
         return self.as_root("sh", "-ec", script)
