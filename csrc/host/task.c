@@ -300,11 +300,25 @@ static void reaped(host *owner, int pid, int wait_status, const struct rusage *u
     task_settle(self);
 }
 
+/* A child that has exited and is not yet reaped, or 0; or -1 with errno. */
+static int next_exit(void) {
+    siginfo_t exited = {0};
+    return waitid(P_ALL, 0, &exited, WEXITED | WNOHANG | WNOWAIT | __WALL) ? -1 : exited.si_pid;
+}
+
+static bool is_term_pending(void) {
+    sigset_t pending;
+    return !sigpending(&pending) && sigismember(&pending, SIGTERM);
+}
+
 void host_reap(host *self) {
     int pid = 1;
     for (int i = 0, status; i < REAPS_PER_TURN && pid > 0; i++) {
         struct rusage usage;
-        pid = wait4(-1, &status, WNOHANG | __WALL, &usage);
+        pid = next_exit();
+        /* The TERM may be why it has exited, and `host_note_term` must still find it. */
+        if (pid <= 0 || is_term_pending()) break;
+        pid = wait4(pid, &status, WNOHANG | __WALL, &usage);
         if (pid > 0) reaped(self, pid, status, &usage);
     }
     if (pid > 0) kill(self->pid, SIGCHLD); /* The rest, in the loop's next turn. */

@@ -141,12 +141,22 @@ int __wrap_kill(int target, int signal) {
     return is_found ? 0 : -1;
 }
 
-int __wrap_waitid(void) {
+static int look_for_children(void) {
     EACH_PROCESS(each) {
         if (each->state && each->parent == getpid()) return 0;
     }
     errno = ECHILD;
     return -1;
+}
+
+int __wrap_waitid(int kind, int wanted, siginfo_t *exited, int options) {
+    (void)kind, (void)wanted, (void)options;
+    EACH_PROCESS(each) {
+        if (each->state != 'Z') continue;
+        exited->si_pid = each->pid;
+        return 0;
+    }
+    return look_for_children();
 }
 
 int __wrap_wait4(int wanted, int *status, int options, struct rusage *usage) {
@@ -158,7 +168,7 @@ int __wrap_wait4(int wanted, int *status, int options, struct rusage *usage) {
         *usage = (struct rusage){0};
         return each->pid;
     }
-    return __wrap_waitid();
+    return look_for_children();
 }
 
 /* Files */
@@ -341,7 +351,8 @@ void mock_end(void) {
     place.is_orphaned = false;
     mock_order(NEW_FINISH(0, true), (wire_list){0}, (slice){0});
     const host *self = mock_host;
-    for (int turns = 0; open_answers || self->launches || self->adopted.size || !__wrap_waitid();) {
+    for (int turns = 0;
+         open_answers || self->launches || self->adopted.size || !look_for_children();) {
         CHECK(turns++ < 1000);
         EACH_PROCESS(each) {
             if (turns > 3 && is_alive(each)) end_process(each, SIGKILL);
