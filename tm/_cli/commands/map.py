@@ -3,6 +3,7 @@ from __future__ import annotations
 import os
 import shlex
 from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
 
 from tm._cli import display, options
 from tm._cli.sweeps.plan import Listed, Plan, Templated
@@ -10,11 +11,13 @@ from tm._cli.sweeps.progress import Progress
 from tm._cli.sweeps.results import Results
 from tm._cli.target import work_on
 from tm._client.connection import Connection
-from tm._client.joblog import JobLog
 from tm._client.sweep import OwnFiles, Sweep, retry_policy
 from tm._errors import UsageError
 from tm._launch.checks import duration
 from tm._wire.launch import STDOUT
+
+if TYPE_CHECKING:
+    from tm._client.joblog import JobLog
 
 EXAMPLES = """\
 tm map -N 8 --slots 4 commands.txt
@@ -78,8 +81,8 @@ def run(args: Namespace) -> int:
     inputs = [source.fileno() for source in plan.inputs]
     if args.dry_run:
         is_resumed = args.resume and os.path.exists(args.joblog)
-        return _print_commands(plan, JobLog(args.joblog, True, inputs) if is_resumed else None)
-    log = JobLog(args.joblog, args.resume, inputs) if args.joblog else None
+        return _print_commands(plan, _open_log(args, inputs) if is_resumed else None)
+    log = _open_log(args, inputs) if args.joblog else None
     roles = dict.fromkeys(inputs, "where the items come from")
     if log:
         roles[log.fileno()] = "the job log"
@@ -100,6 +103,12 @@ def run(args: Namespace) -> int:
     finally:
         if log:
             log.close()
+
+
+def _open_log(args: Namespace, inputs: list[int]) -> JobLog:
+    from tm._client.joblog import JobLog
+
+    return JobLog(args.joblog, args.resume, inputs)
 
 
 def _has_parameters(args: Namespace) -> bool:

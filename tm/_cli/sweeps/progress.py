@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Iterator
 from time import monotonic
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tm._cli import display, foreground
 from tm._cli.meter import Meter
@@ -14,7 +14,6 @@ from tm._cli.sweeps.plan import Plan
 from tm._cli.sweeps.results import Results
 from tm._cli.units import duration, pace
 from tm._client.items import Item
-from tm._client.joblog import JobLog
 from tm._client.successes import digest
 from tm._client.sweep import JobKilled, OwnFiles, Sweep, name_file
 from tm._errors import UsageError
@@ -23,6 +22,9 @@ from tm._output import summary
 from tm._output.results import TaskResult, has_failed
 from tm._output.spool import Output, Spool
 from tm._wire.status import EXIT_KILLED, NOT_FOUND
+
+if TYPE_CHECKING:
+    from tm._client.joblog import JobLog
 
 # Of a million failures, the summary needs only the first; and it spells out fewer still.
 FAILURES_KEPT, FAILURES_SHOWN = 1000, 10
