@@ -4,14 +4,21 @@
 #include <stdlib.h>
 
 static const double FIRST_PAUSE = 0.002, LONGEST_PAUSE = 0.1;
+/* A task that hangs before its exec must not use up the others' grace. A signal waits for it. */
+static const double LONGEST_START = 0.5;
 
 /* Operations */
+
+static bool is_starting(const task *self) {
+    bool is_stuck = self->pid && self->host->loop->now - self->started_in_loop >= LONGEST_START;
+    return !self->has_started && !is_stuck;
+}
 
 static bool has_task(const operation *self, bool only_starting) {
     for (const launch *each = self->host->launches; each; each = each->next) {
         if (only_starting && !each->starting) continue;
         for (const task *one = each->tasks; one; one = one->next)
-            if (!(only_starting && one->has_started) && selects(&self->tasks, one->id)) return true;
+            if ((!only_starting || is_starting(one)) && selects(&self->tasks, one->id)) return true;
     }
     return false;
 }
@@ -48,7 +55,7 @@ static void take_step(timer *fired) {
     double left = self->starts_deadline - self->host->loop->now;
     self->awaits_starts = self->awaits_starts && left > 0 && has_task(self, true);
     if (self->awaits_starts)
-        operation_sleep(self, left);
+        operation_sleep(self, left < LONGEST_PAUSE ? left : LONGEST_PAUSE);
     else
         self->step(self);
 }

@@ -76,3 +76,17 @@ def test_a_host_without_threads_goes_on(world, tmp_path):
     sister.rlimit(resource.RLIMIT_AS, unlimited)
     assert waiting.communicate(timeout=PATIENCE) == ("", "")
     assert (tmp_path / "out").read_text() == "line\n" * 2
+
+
+def test_a_task_stuck_before_exec_costs_no_other_task_its_term(world, tmp_path):
+    shell = Shell(world, "--slots", 2)
+    os.mkfifo(tmp_path / "0")
+    script = "trap 'echo saved; exit' TERM; echo up; sleep 60 & wait"
+    run = shell.popen("tm", "run", "-n", 2, "--output", tmp_path / "{rank}", "sh", "-c", script)
+    out = tmp_path / "1"
+    until(lambda: out.exists() and out.read_text())
+    kill = world.popen("tm", "kill", shell.id, "--grace", 600)
+    until(lambda: out.read_text() == "up\nsaved\n", patience=20)
+    assert (tmp_path / "0").read_text() == ""
+    for each in (kill, run):
+        each.communicate(timeout=PATIENCE)
