@@ -158,6 +158,7 @@ def test_rows_that_begin_with_a_hash():
         ("x,1\ny,2\n,3", "line 4: .*a total"),
         ("Total:,3\nx,1\ny,2", "line 2: .*a total"),
         ("x,p\ny,q\nA,B", "line 4: .*a header"),
+        ("A,B\nx,1\ny,2", "line 2: .*a header"),
         ("x,auto\ny,2\nz,unlimited", None),
         ("max,1\nmean,2\nsum,4", None),
     ],
@@ -203,7 +204,7 @@ def test_only_results_lose_an_apostrophe():
 
 def test_a_long_table_is_not_held(monkeypatch):
     monkeypatch.setattr(stored, "BATCH_BYTES", 10_000)
-    monkeypatch.setattr(stored, "KEYS_IN_MEMORY", 10)
+    monkeypatch.setattr(stored, "VALUES_IN_MEMORY", 10)
     lines = [f"{n},{min(n, 2998)},{'x' * 1000}\n" for n in range(3000)]
     source = io.BytesIO(f"a,b,c\n{''.join(lines)}".encode())
     tracemalloc.start()

@@ -19,6 +19,7 @@ from tm._client.successes import Successes, digest, identify, identify_item
 from tm._errors import TMError, UsageError
 from tm._files import text
 from tm._files.hostlist import fold_numbers
+from tm._files.stored import Seen
 from tm._output.spool import Kept, Spool
 from tm._output.views import write_all
 from tm._warnings import warn
@@ -46,12 +47,13 @@ class JobLog:
     def __init__(self, path: str, resume: bool, inputs: Iterable[int] = ()) -> None:
         """`inputs` are the descriptors of the files that the items come from."""
         self._path = path
-        # Each is its command's hash and its figures, packed; or an item that nobody has shown.
-        self._successes: Successes[bytes | Item] = Successes()
-        self._failed: set[int] = set()
+        # Each is its command's hash and its figures, packed; or a place in `_recovered`.
+        self._successes: Successes[bytes | int] = Successes()
+        self._recovered: list[Item] = []
+        self._failed = Seen()
         # Of the items that have succeeded: their files, or their ranks where a log names no files.
-        self._outputs: set[int] = set()
-        self._ranks: set[int] = set()
+        self._outputs = Seen()
+        self._ranks = Seen()
         self._warnings: set[str] = set()
         self._postponed = Kept(Spool())
         self.notes: Notes | None = None
@@ -115,7 +117,8 @@ class JobLog:
         for item in chain.from_iterable(self._unshown.values()):
             assert item.noted
             item.noted[0].owed.add(item.noted[1])
-            self._successes.add(*identify_item(item), item)
+            self._successes.add(*identify_item(item), len(self._recovered))
+            self._recovered.append(item)
             if item.file:
                 self._outputs.add(digest(item.file))
         self._unshown = {}
@@ -158,7 +161,7 @@ class JobLog:
         if "output" in entry:
             self._outputs.add(digest(entry["output"]))
         elif "failures" not in entry:  # An earlier release wrote it, and named no files.
-            self._ranks.add(entry.get("rank", -1))
+            self._ranks.add(digest(entry.get("rank")))
 
     def look_up(self, item: Item) -> Iterable[Item]:
         """The items that can now be run, or skipped if they have an `earlier`. Some are held back
@@ -169,7 +172,7 @@ class JobLog:
 
     def look_up_rest(self) -> Iterable[Item]:
         matches = self._successes.match_rest()
-        if any(success for _, success in matches):
+        if any(success is not None for _, success in matches):
             self._warn_of_skipping("other needs")
         return self._mark(matches)
 
@@ -178,10 +181,10 @@ class JobLog:
             yield from self.look_up(item)
         yield from self.look_up_rest()
 
-    def _mark(self, matches: list[tuple[Item, bytes | Item | None]]) -> Iterator[Item]:
+    def _mark(self, matches: list[tuple[Item, bytes | int | None]]) -> Iterator[Item]:
         for item, success in matches:
-            if isinstance(success, Item):
-                item.recover(success)
+            if isinstance(success, int):
+                item.recover(self._recovered[success])
             elif success:
                 command, *figures = unpack(success)
                 item.earlier = Figures(*figures)
@@ -201,7 +204,8 @@ class JobLog:
     def _protect_outputs(self, item: Item) -> None:
         rank = item.command.rank
         if item.owns_file and (
-            digest(item.file) in self._outputs or (item.file_is_numbered and rank in self._ranks)
+            digest(item.file) in self._outputs
+            or (item.file_is_numbered and digest(rank) in self._ranks)
         ):
             raise UsageError(
                 f"command {rank} would overwrite {item.file}, the output of one that has finished: "

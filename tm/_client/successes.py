@@ -15,6 +15,7 @@ from hashlib import blake2b
 from typing import Generic, TypeVar
 
 from tm._client.items import Item
+from tm._files.stored import Bag
 from tm._launch.needs import COLUMNS
 from tm._wire.schema import pack
 
@@ -55,73 +56,62 @@ def _varying(all_needs: Collection[Needs]) -> set[int]:
     return {at for at, values in enumerate(zip(*all_needs, strict=True)) if len(set(values)) > 1}
 
 
-class Alike:
-    """Items that differ only in their needs."""
-
-    __slots__ = ("listed", "logged", "waiting")
-
-    def __init__(self) -> None:
-        self.logged: set[Needs] = set()
-        self.listed: set[Needs] = set()
-        self.waiting: list[tuple[Item, Needs]] = []
+def _note(bag: Bag[Needs], identity: int, needs: Needs) -> None:
+    if needs not in bag.values(identity):
+        bag.add(identity, needs)
 
 
 class Successes(Generic[T]):
     def __init__(self) -> None:
-        self._unclaimed: dict[int, list[T]] = {}
-        # By identity, wherever needs are given.
-        self._alike: dict[int, Alike] = {}
+        self._unclaimed: Bag[T] = Bag()
+        # By identity, wherever the log gives needs: the different ones in the log and in the list.
+        self._logged: Bag[Needs] = Bag()
+        self._listed: Bag[Needs] = Bag()
+        self._waiting: dict[int, list[tuple[Item, Needs]]] = {}
 
     def add(self, identity: int, needs: Needs, success: T) -> None:
-        self._unclaimed.setdefault(_key(identity, needs), []).append(success)
+        self._unclaimed.add(_key(identity, needs), success)
         if needs != NO_NEEDS:
-            self._alike.setdefault(identity, Alike()).logged.add(needs)
+            _note(self._logged, identity, needs)
 
     def __bool__(self) -> bool:
-        return bool(self._unclaimed or self._alike)
+        return bool(self._unclaimed or self._logged)
 
     def has(self, identity: int, needs: Needs) -> bool:
         return _key(identity, needs) in self._unclaimed
 
     def _claim(self, identity: int, needs: Needs) -> T | None:
-        if not (successes := self._unclaimed.get(key := _key(identity, needs))):
-            return None
-        if len(successes) == 1:
-            del self._unclaimed[key]
-        return successes.pop()
+        return self._unclaimed.pop(_key(identity, needs))
 
     def match(self, item: Item, identity: int, needs: Needs) -> list[tuple[Item, T | None]]:
         """The items that it is now clear about, each with its success or None."""
-        has_plain_success = identity in self._unclaimed
+        if (needs != NO_NEEDS or identity in self._logged) and self.has(identity, NO_NEEDS):
+            _note(self._logged, identity, NO_NEEDS)
         success = self._claim(identity, needs)
-        if has_plain_success and (needs != NO_NEEDS or identity in self._alike):
-            self._alike.setdefault(identity, Alike()).logged.add(NO_NEEDS)
-        if not (alike := self._alike.get(identity)):
+        if not (logged := self._logged.values(identity)):
             return [(item, success)]
-        alike.listed.add(needs)
+        _note(self._listed, identity, needs)
         decided: list[tuple[Item, T | None]] = []
         if success is None:
-            alike.waiting.append((item, needs))
+            self._waiting.setdefault(identity, []).append((item, needs))
         else:
             decided.append((item, success))
-        if not any(self.has(identity, each) for each in alike.logged):
-            decided += [(each, None) for each, _ in alike.waiting]
-            alike.waiting = []
+        if identity in self._waiting and not any(self.has(identity, each) for each in logged):
+            decided += [(each, None) for each, _ in self._waiting.pop(identity)]
         return decided
 
     def match_rest(self) -> list[tuple[Item, T | None]]:
         """At the list's end: the items that have waited."""
         decided: list[tuple[Item, T | None]] = []
-        for identity, alike in self._alike.items():
-            if not alike.waiting:
-                continue
-            telling = _varying(alike.logged) | _varying(alike.listed)
-            if self._predates_needs(identity, alike):
+        for identity, waiting in self._waiting.items():
+            all_logged = sorted(self._logged.values(identity))
+            telling = _varying(all_logged) | _varying(self._listed.values(identity))
+            if all_logged == [NO_NEEDS] and self._predates_needs(identity):
                 telling = set()
-            for item, needs in alike.waiting:
+            for item, needs in waiting:
                 fitting = (
                     each
-                    for each in sorted(alike.logged)
+                    for each in all_logged
                     if self.has(identity, each) and all(each[at] == needs[at] for at in telling)
                 )
                 logged = next(fitting, None)
@@ -130,11 +120,11 @@ class Successes(Generic[T]):
                     # Its row of results is to say what it ran with.
                     ran_with = dict(zip(COLUMNS, logged, strict=True))
                     item.parameters = {k: ran_with.get(k, v) for k, v in item.parameters.items()}
-        self._alike = {}
+        self._waiting = {}
         return sorted(decided, key=lambda each: each[0].command.rank)
 
-    def _predates_needs(self, identity: int, alike: Alike) -> bool:
+    def _predates_needs(self, identity: int) -> bool:
         """Earlier releases logged no needs for a `tm.Command`, so only the count can tell."""
-        successes = len(self._unclaimed.get(identity, ()))
-        is_from_python = not alike.waiting[0][0].parameters
-        return is_from_python and alike.logged == {NO_NEEDS} and len(alike.waiting) == successes
+        waiting = self._waiting[identity]
+        is_from_python = not waiting[0][0].parameters
+        return is_from_python and len(waiting) == len(self._unclaimed.values(identity))

@@ -6,7 +6,7 @@ import marshal
 import os
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import IO, TYPE_CHECKING, Generic, TypeVar
+from typing import IO, TYPE_CHECKING, Any, Generic, TypeVar
 
 from tm._errors import TMError
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 BATCH_BYTES = 256 << 10
-KEYS_IN_MEMORY = 20_000
+VALUES_IN_MEMORY = 20_000
 
 
 class Stored(Generic[T]):
@@ -59,20 +59,55 @@ class Stored(Generic[T]):
         yield from map(marshal.loads, self._rest)
 
 
-class Seen:
-    """A set of digests, each of at most 128 bits and not negative."""
+class Bag(Generic[T]):
+    """Values by key, any number for each. A key is a digest: at most 128 bits, and not negative."""
 
     def __init__(self) -> None:
-        self._first: set[int] = set()
+        self._first: dict[int, list[T]] = {}
         self._others: sqlite3.Connection | None = None
+        self._count = 0
 
-    def add(self, key: int) -> bool:
-        """Returns whether the key is new."""
-        if key in self._first:
-            return False
-        if len(self._first) < KEYS_IN_MEMORY:
-            self._first.add(key)
-            return True
+    def __len__(self) -> int:
+        return self._count
+
+    def __contains__(self, key: int) -> bool:
+        return key in self._first or bool(self._find("1", key, "LIMIT 1"))
+
+    def add(self, key: int, value: T) -> None:
+        if self._others or self._count >= VALUES_IN_MEMORY:
+            packed = marshal.dumps(value)  # type: ignore[arg-type]
+            self._execute("INSERT INTO bag VALUES (?, ?)", key.to_bytes(16, "big"), packed)
+        else:
+            self._first.setdefault(key, []).append(value)
+        self._count += 1
+
+    def values(self, key: int) -> list[T]:
+        others = (marshal.loads(packed) for [packed] in self._find("value", key))
+        return [*self._first.get(key, ()), *others]
+
+    def pop(self, key: int) -> T | None:
+        """Takes out the key's newest value."""
+        value: T
+        if found := self._find("rowid, value", key, "ORDER BY rowid DESC LIMIT 1"):
+            [(row, packed)] = found
+            self._execute("DELETE FROM bag WHERE rowid = ?", row)
+            value = marshal.loads(packed)
+        elif key in self._first:
+            value = self._first[key].pop()
+            if not self._first[key]:
+                del self._first[key]
+        else:
+            return None
+        self._count -= 1
+        return value
+
+    def _find(self, columns: str, key: int, rest: str = "") -> list[Any]:
+        if not self._others:
+            return []
+        query = f"SELECT {columns} FROM bag WHERE key = ? {rest}"
+        return self._execute(query, key.to_bytes(16, "big"))
+
+    def _execute(self, statement: str, *arguments: object) -> list[Any]:
         import sqlite3
 
         try:
@@ -80,11 +115,31 @@ class Seen:
                 # A database with no name is a temporary file, with a small cache.
                 self._others = sqlite3.connect("", check_same_thread=False)
                 weakref.finalize(self, self._others.close)
-                self._others.execute("CREATE TABLE seen (key PRIMARY KEY) WITHOUT ROWID")
-            insert = "INSERT OR IGNORE INTO seen VALUES (?)"
-            return self._others.execute(insert, [key.to_bytes(16, "big")]).rowcount == 1
+                self._others.executescript(
+                    "CREATE TABLE bag (key, value); CREATE INDEX keys ON bag (key)"
+                )
+            return self._others.execute(statement, arguments).fetchall()
         except sqlite3.OperationalError as error:
             raise _no_room(error) from None
+
+
+class Seen:
+    """A set of such keys."""
+
+    def __init__(self) -> None:
+        self._keys: Bag[None] = Bag()
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def __contains__(self, key: int) -> bool:
+        return key in self._keys
+
+    def add(self, key: int) -> bool:
+        """Returns whether the key is new."""
+        if is_new := key not in self._keys:
+            self._keys.add(key, None)
+        return is_new
 
 
 def _no_room(cause: object) -> TMError:

@@ -197,12 +197,12 @@ class Table:
         for (number, cells), others in ((sample[0], sample[1:]), (last, sample[:-1])):
             if self._is_total(number, cells):
                 kind = "a total"
-            elif _is_units(cells, [row for _, row in others], is_first=number != last[0]):
-                kind = "units"
             elif list(map(folded, cells[1:])) == list(map(folded, self.columns[1:])) != [] or (
                 self._header.row.is_comment and set(cells) & set(self.columns)
             ):
                 kind = "a header"
+            elif _is_units(cells, [row for _, row in others], is_first=number != last[0]):
+                kind = "units"
             else:
                 continue
             shown = quoted(",".join(cells))

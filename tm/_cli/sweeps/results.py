@@ -21,6 +21,7 @@ from tm._client.locks import lock
 from tm._client.successes import digest
 from tm._errors import TMError, UsageError
 from tm._files.cells import as_text
+from tm._files.stored import Bag
 from tm._launch.needs import COLUMNS
 from tm._output.views import write_all
 from tm._warnings import warn
@@ -50,7 +51,7 @@ def _item_key(cells: dict[str, str], ignored: Sequence[str] = ()) -> int:
 def _run_key(cells: dict[str, str], figures: Sequence[str]) -> int:
     """Tells one run of an item from any other."""
     _, host, _, started, *_ = figures
-    return hash((_item_key(cells, COLUMNS), host, started))
+    return abs(hash((_item_key(cells, COLUMNS), host, started)))
 
 
 class _Encoder:
@@ -81,7 +82,7 @@ class Results:
         self._lock = threading.Lock()
         # Of the table that was there: its parameters, its runs, and its failures by row.
         self._old_names: list[str] | None = None
-        self._old_runs: Counter[int] = Counter()
+        self._old_runs: Bag[bool] = Bag()
         self._old_failures: dict[int, dict[str, str]] = {}
         # For those failures' items, without their needs and then with: the rows that this sweep
         # has written, and the successes that it has found in the table.
@@ -152,7 +153,7 @@ class Results:
             raise self._not_results()
         self._names = list(dict.fromkeys([*names, *self._own_names]))
         for number, (cells, figures) in enumerate(self._rows(names)):
-            self._old_runs[_run_key(cells, figures)] += 1
+            self._old_runs.add(_run_key(cells, figures), True)
             if figures[0] != "0":
                 self._old_failures[number] = cells
                 key = _item_key(cells, COLUMNS)
@@ -212,8 +213,7 @@ class Results:
             if self._is_closed:
                 return
             is_old = (item.earlier or item.is_recovered) and self._old_runs
-            if is_old and self._old_runs[run := _run_key(cells, figures)]:
-                self._old_runs[run] -= 1
+            if is_old and self._old_runs.pop(_run_key(cells, figures)):
                 rows = self._found
             else:
                 write_all(self._fd, _encode(self._line(cells, figures)))
