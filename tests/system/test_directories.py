@@ -1,6 +1,7 @@
 """Where tasks start, above all on a host that lacks the caller's directory."""
 
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -98,6 +99,7 @@ def test_python_workers_get_a_new_folder_which_stays_if_they_write(
     home = tmp_path / "home"
     home.mkdir()
     monkeypatch.setenv("HOME", str(home))
+    monkeypatch.setattr(sys, "path", ["", *sys.path])  # As in a notebook, or under `python -c`.
 
     def work():
         if os.environ["TM_HOST"] == "node1":

@@ -6,6 +6,8 @@ import marshal
 import os
 import sys
 import sysconfig
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
 from typing import Any
@@ -60,6 +62,14 @@ def _compiled(name: str) -> tuple[bool, str, object]:
     return spec.submodule_search_locations is not None, spec.origin, spec.loader.get_code(name)
 
 
+def _module_folders() -> Iterator[str]:
+    for entry in sys.path:
+        # A relative entry leads nowhere once the current folder is deleted.
+        with suppress(FileNotFoundError):
+            if isinstance(entry, str):
+                yield os.path.abspath(entry)
+
+
 class Program:
     def __init__(self, initializer: object = None, initargs: tuple[Any, ...] = ()) -> None:
         # No text has the first byte, so what is printed is hardly ever mistaken for a mark's start.
@@ -68,7 +78,7 @@ class Program:
         names = [*CLOUDPICKLE, *ours]
         modules = [(n.replace(hosted.__name__, hosted.PACKAGE), *_compiled(n)[:2]) for n in names]
         codes = [_compiled(name)[2] for name in names]
-        path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
+        path = list(_module_folders())
         library = sysconfig.get_path("stdlib")
         standard = [library, os.path.join(library, "lib-dynload")]
         arguments = (modules, codes, self.mark, path, standard, list(map(str, sys.argv)))
