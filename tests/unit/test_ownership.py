@@ -75,12 +75,17 @@ def test_the_command_fits_in_a_word_of_csh(monkeypatch):
 
 @pytest.mark.parametrize(
     ("change", "status"),
-    [("true", 0), ("rm -r env", 127), pytest.param(f"chown {NOBODY} env", 127, marks=as_root)],
+    [
+        ("true", 0),
+        ("rm -r env", 127),
+        pytest.param(f"chown {NOBODY} env", 127, marks=as_root),
+        pytest.param(f"chown {NOBODY} echo", 127, marks=as_root),
+    ],
 )
 def test_our_interpreter_runs_only_if_it_has_no_new_owner(tmp_path, monkeypatch, change, status):
     python = tmp_path / "env/python"
     python.parent.mkdir()
-    python.symlink_to(shutil.which("echo"))
+    python.symlink_to(shutil.copy(shutil.which("echo"), tmp_path))
     monkeypatch.setattr(sys, "executable", str(python))
     command = guarded([str(python), "ran"])
     run(["sh", "-ec", change], cwd=tmp_path, check=True)
