@@ -85,3 +85,20 @@ def test_a_word_in_braces_must_name_a_parameter(sweep, tmp_path):
     others = ["${x}", "{a,b}", "{print $1}", "{3}", "{}", "{.}"]
     assert sweep("--param", "n=1", "echo", "{n}", *others).stdout == f"1 {' '.join(others)}\n"
     assert sweep(input="echo {word}").stdout == "{word}\n"
+
+
+def test_a_near_miss_of_a_column_is_refused(sweep, tmp_path):
+    (tmp_path / "runs.csv").write_text("Read 1,sample.id,16S,name\na,b,c,d\n")
+    flags = ["--csv", "runs.csv", "--dry-run", "--", "echo", "{name}"]
+    for braces in ("{Read 2}", "{sample.idd}", "{18S}", "{ name }"):
+        assert braces in sweep(*flags, braces, status=2).stderr
+    others = "{print name}{name,x}{16}{1..16}"
+    assert sweep(*flags, others).stdout == f"echo d '{others}'\n"
+
+
+def test_a_value_is_not_run_as_the_words_of_a_declared_array(sweep, tmp_path):
+    for line in ("declare -a a={}", 'f() { local -a n=1 a="{}"; }; f'):
+        refused = sweep("--each", "--shell", line, input="($(touch RAN))", status=2)
+        assert "array" in refused.stderr
+    safe = sweep("--each", "--shell", 'declare -a a; a={}; echo "$a"', input="($(touch RAN))")
+    assert safe.stdout == "($(touch RAN))\n" and not (tmp_path / "RAN").exists()

@@ -56,7 +56,10 @@ def test_comments_and_directives_in_python(shell, monkeypatch):
     for name, value in shell.world.variables.items():
         monkeypatch.setenv(name, value)
     with tm.connect(shell.id) as job:
-        results = job.map(["# first\n", "# a script\necho a", b" #"], text=True)
+        lines = ["# first\n", "# a script\necho a", b" #", "# a\n\n# b", tm.Command("# c")]
+        results = job.map(lines, text=True)
         assert [(result.rank, result.stdout) for result in results] == [(1, "a\n")]
-        with pytest.raises(tm.UsageError, match="directive"):
-            list(job.map(["#DISBATCH PREFIX cd work ; \n", "true"]))
+        directive = "#DISBATCH PREFIX cd work ; \n"
+        for first in (directive, tm.Command(directive), f"# a script\n{directive}true"):
+            with pytest.raises(tm.UsageError, match="directive"):
+                list(job.map([first, "true"]))

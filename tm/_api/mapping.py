@@ -66,16 +66,19 @@ def check_commands(commands: object) -> None:
         raise UsageError(f"map takes an iterable of commands, not {commands!r:.60}")
 
 
-def _is_comment(command: object) -> bool:
-    """As among the lines of a file. A script of several lines may begin with one."""
+def _is_comment(given: object) -> bool:
+    """As among the lines of a file. A script of several lines may begin with comments."""
+    command = given.argv if isinstance(given, Command) else given
     if not isinstance(command, (str, bytes)) or os.fsdecode(command).lstrip()[:1] != "#":
         return False
     from tm._files.commands import objection
 
-    line = os.fsdecode(command).rstrip()
-    if cause := objection(line):
-        raise UsageError(cause)
-    return "\n" not in line
+    for line in filter(str.strip, os.fsdecode(command).split("\n")):
+        if not line.lstrip().startswith("#"):
+            return False
+        if cause := objection(line):
+            raise UsageError(cause)
+    return True
 
 
 def _stays_on_its_thread(commands: object) -> bool:

@@ -89,6 +89,18 @@ def _in_braces(text: str) -> set[str]:
     return set(re.findall(r"(?<!\$)\{([^{}]+)\}", text))
 
 
+def _is_word(text: str, names: Sequence[str]) -> bool:
+    """Columns have names such as `Read 1` and `sample.id`, but so much is also awk or a pattern.
+    Such text counts only if it is nearly a parameter's name."""
+    if re.fullmatch(r"\d*[^\W\d][\w-]*", text):
+        return True
+    if not re.fullmatch(r"[\w .()/%-]+", text) or re.search(r"\.\.|^[\d ./%]+$", text):
+        return False
+    from difflib import get_close_matches
+
+    return bool(get_close_matches(text.strip().lower(), [n.lower() for n in names], cutoff=0.8))
+
+
 class Templated(Plan):
     """One command, with parameters."""
 
@@ -162,7 +174,7 @@ class Templated(Plan):
     def _check_braces(self) -> None:
         braces = [braces for each in (*self._words, self._cwd) for braces in each.unknown]
         for each in () if self._args.keep_braces else braces:
-            if re.fullmatch(r"\{[^\W\d][\w-]*\}", each):
+            if _is_word(each[1:-1], self.names):
                 names = ["", *self.names[1:]] if self._args.each else self.names
                 known = printable(" ".join(f"{{{name}}}" for name in names))
                 raise UsageError(

@@ -19,6 +19,9 @@ _PLAIN = re.compile(r"[\w.,:/@=+-]*")
 _BOUND = re.compile(r"-?[0-9]+|[A-Za-z]")
 _EXPANDS = re.compile(r"[$`]")
 _SUBSCRIPT, _SUBSTITUTION = re.compile(r"\w\["), re.compile(r"\$[({]|`")
+# Given an array's name, these read a value in parentheses as a list of words, and expand them.
+_DECLARES = re.compile(r"\b(declare|typeset|local|readonly|export\s+-\w+)\s[^;&|\n]*=[\"']?\Z")
+_LIST = re.compile(r"\(.*([$`]|[<>]\().*\)", re.DOTALL)
 _EVALUATED = "bash's arithmetic would run what follows the [; leave out --shell and --bash"
 
 
@@ -43,6 +46,11 @@ class ShellLine(Template):
         holes = list(zip(self._holes, self._places, strict=True))
         self._bounds = [name for name, place in holes if place.is_bound]
         self._in_scripts = {name for name, place in holes if place.is_script}
+        self._declared = {
+            name
+            for at, name in enumerate(self._holes)
+            if _DECLARES.search(HOLE.join(self._texts[: at + 1]))
+        }
         # Whether a value without quotes would become part of `$NAME`, `~USER` or `2>FILE`.
         self._joins = [
             bool(re.search(r"\$[A-Za-z_]\w*\Z" + r"|~\w*\Z" * (not place.quote), before[-256:]))
@@ -61,6 +69,11 @@ class ShellLine(Template):
     def _check_one(self, name: str, value: str) -> None:
         if _EXPANDS.search(value.partition("[")[2]):
             raise UsageError(f"{quoted(value)} cannot go to a shell: {_EVALUATED}")
+        if name in self._declared and _LIST.fullmatch(value):
+            raise UsageError(
+                f"bash would run part of {quoted(value)} in declaring an array; "
+                "declare the variable first, and then assign it"
+            )
         if name in self._bounds and not _BOUND.fullmatch(value):
             raise UsageError(f"{{A..B}} takes whole numbers or letters, not {quoted(value)}")
         if name in self._in_scripts and not _PLAIN.fullmatch(value):
