@@ -349,7 +349,7 @@ def test_a_logs_labels_tell_slots_from_ranks(world):
 def test_doctor(world):
     report = world.tm("doctor", "-N", 2).stdout
     assert report.startswith("ok    node[0-1]: ")
-    is_static = world.run("ldd", sister.PATH, status=None).returncode != 0
+    is_static = "libc.so" not in world.run("ldd", sister.PATH, status=None).stdout
     assert f"{'static' if is_static else 'dynamic'} sister" in report
     assert ("is linked dynamically" in report) != is_static
     cramped = world.sh("ulimit -n 200; tm doctor -N 2", status=1).stdout
