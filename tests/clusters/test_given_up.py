@@ -113,6 +113,13 @@ class TestGivenUp(LeavesNothing):
             assert "sh" not in bed.running_on("h2")
             assert bed.tm("kill", job).stderr == ""
 
+    def test_kill_names_every_host_if_she_reaches_none(self, bed):
+        with submitted(bed, *options(bed, 2, "auto"), "sh", "-c", HEARTBEAT) as job:
+            bed.until(lambda: len(beats(bed)) == 2)
+            with bed.cut_off("h1"), bed.cut_off("h2"):
+                assert "cannot reach h[1-2]" in bed.tm("kill", job, status=255).stderr
+            bed.until(lambda: runs_nothing(bed, "h1") and runs_nothing(bed, "h2"))
+
     def test_a_host_is_told_after_the_job_has_ended_by_itself(self, bed):
         with submitted(bed, *options(bed, 2), "sh", "-c", ON_H2_ONLY) as job:
             bed.until(lambda: beats(bed))
