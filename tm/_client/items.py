@@ -14,7 +14,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from tm._client.notes import Folder
     from tm._output.spool import Spool
     from tm._wire.calls import ItemEnd
     from tm._wire.launch import Command
@@ -37,8 +36,8 @@ class Item:
     # It succeeded in an earlier sweep, which logged this; or which did not live to show it.
     earlier: Figures | None = None
     is_recovered = False
-    # Where it is noted until the job log has it, and by which rank.
-    noted: tuple[Folder, int] | None = None
+    # The folder in which it is noted until the job log has it, and its rank there.
+    noted: tuple[str, int] | None = None
 
     # Set as it runs: by rank, and then all together.
     outputs: dict[int, Output] | None = None

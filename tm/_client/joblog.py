@@ -57,7 +57,7 @@ class JobLog:
         self._warnings: set[str] = set()
         self._postponed = Kept(Spool())
         self.notes: Notes | None = None
-        self._folders: list[Folder] = []
+        self._folders: dict[str, Folder] = {}  # by path
         # By identity and start: what earlier sweeps have left of items that succeeded.
         self._unshown: dict[tuple[int, float | None], list[Item]] = {}
         self._real_path, self._resumes = os.path.realpath(path), resume
@@ -82,7 +82,7 @@ class JobLog:
                 self._take_unlogged(recoveries)
             if is_file:
                 self.notes = Notes(self._real_path, bool(size))
-                self._folders.append(self.notes)
+                self._folders[self.notes.path] = self.notes
             # A crash may have cut the last line short.
             if size and os.pread(self._fd, 1, size - 1) != b"\n":
                 os.write(self._fd, b"\n")
@@ -95,14 +95,14 @@ class JobLog:
 
     def close(self) -> None:
         while self._folders:
-            self._folders.pop().close()
+            self._folders.popitem()[1].close()
         _open.pop(self._real_path, None)
         self._file.close()
 
     def _recover(self, is_empty: bool) -> list[Recovery]:
         recoveries, spool = [], Spool()
         for folder in folders_of(self._real_path):
-            self._folders.append(folder)
+            self._folders[folder.path] = folder
             recovery = Recovery(folder, spool)
             if is_empty and recovery.log_had_entries:
                 continue  # It was emptied, so as to start afresh.
@@ -116,7 +116,7 @@ class JobLog:
         """Once the log has been read, and what it has is out of `_unshown`."""
         for item in chain.from_iterable(self._unshown.values()):
             assert item.noted
-            item.noted[0].owed.add(item.noted[1])
+            self._folders[item.noted[0]].owed.add(item.noted[1])
             self._successes.add(*identify_item(item), len(self._recovered))
             self._recovered.append(item)
             if item.file:
@@ -242,7 +242,7 @@ class JobLog:
         else:
             self._write(line)
         if item.noted:
-            folder, rank = item.noted
+            folder, rank = self._folders[item.noted[0]], item.noted[1]
             if postpone:
                 folder.postpone(rank, item)
             else:
@@ -255,7 +255,7 @@ class JobLog:
             # Whole lines only, since another sweep may be appending too.
             whole, newline, rest = (rest + piece).rpartition(b"\n")
             self._write(whole + newline)
-        for folder in self._folders:
+        for folder in self._folders.values():
             while folder.postponed:
                 folder.logged(folder.postponed.pop())
 

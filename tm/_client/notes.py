@@ -120,7 +120,7 @@ class Notes(Folder):
 
     def ended(self, item: Item, has_succeeded: bool) -> None:
         self._unstored.pop(rank := item.command.rank, None)
-        item.noted = (self, rank)
+        item.noted = (self.path, rank)
         if has_succeeded:
             self.owed.add(rank)
         else:

@@ -79,7 +79,7 @@ class Recovery:
                 words = words if isinstance(words, str) else list(words)
                 item = self.unlogged[rank] = Item(Command(rank, b""), words, parameters)
                 item.context, item.needs, item.file = context, needs, file
-                item.noted = (folder, rank)
+                item.noted = (folder.path, rank)
 
     def gather(self) -> None:
         """Waits for the items that still run, for at most the job's host timeout."""
