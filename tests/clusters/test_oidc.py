@@ -50,7 +50,7 @@ class Handler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def provider(tmp_path, monkeypatch):
+def provider(world, tmp_path, monkeypatch):
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.address = f"http://127.0.0.1:{server.server_port}"
         server.renewals, server.lifetime = 0, 3600

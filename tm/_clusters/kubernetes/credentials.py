@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import logging
 import os
 import shutil
@@ -18,6 +17,8 @@ from kubernetes.client import Configuration
 from kubernetes.config.incluster_config import SERVICE_TOKEN_FILENAME
 
 from tm._errors import TMError
+from tm._records.config import home
+from tm._records.locked import LockedLine
 
 
 def load(configuration: Configuration, kubeconfig: str, context: str | None) -> dict[str, str]:
@@ -84,13 +85,10 @@ class _Kubeconfig:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        # The folders, as saving replaces a file. In one order, so that two processes cannot jam.
-        folders = {os.path.dirname(os.path.realpath(p)) for p in self._paths.split(os.pathsep)}
-        with ExitStack() as locks:
-            for folder in sorted(folders):
-                with suppress(OSError):  # Not every file system can lock a folder.
-                    locks.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-                    fcntl.flock(descriptor, fcntl.LOCK_EX)
+        # Not the files themselves, since saving replaces them.
+        with ExitStack() as lock:
+            with suppress(TMError):  # TM_HOME may be read-only.
+                lock.enter_context(LockedLine(os.path.join(home(), "kubeconfig-lock")))
             yield
 
     def _save(self, path: str) -> None:
