@@ -255,6 +255,7 @@ def test_the_sample_of_format_1_is_read_whole(world):
         "reason": "2 of 3 tasks failed: ranks 1-2 on n[2-3]",
         "command": "./solve '\udcff'",
         "log_lost": 12,
+        "scheduler_id": None,
         "mother": None,
         "hosts": json.loads((SAMPLE / "hosts.json").read_text()),
         "tasks": [

@@ -26,7 +26,7 @@ SHAPING = (
 
 
 def add_job(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("job", metavar="JOB", help="a job's id or name")
+    parser.add_argument("job", metavar="JOB", help="a job's id or name, or its scheduler's id")
 
 
 def add_name(parser: argparse.ArgumentParser) -> None:

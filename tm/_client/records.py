@@ -11,7 +11,7 @@ from tm._errors import TMError
 from tm._files.hostlist import fold
 from tm._launch import strings
 from tm._records import ENDED_STATES, Header, Registry, new_header, open_registry
-from tm._records.header import DamagedRecord, delay
+from tm._records.header import DamagedRecord, delay, scheduler_id
 from tm._records.rows import stored_row
 from tm._wire.calls import CatchUp, GetStatus, JobStatus, Text
 
@@ -32,6 +32,7 @@ LIVE_PATIENCE = 5.0
 def public(header: Header) -> dict[str, Any]:
     job = {key: header.get(key) for key in JOB_KEYS + MORE_JOB_KEYS}
     job["reason"] = job["reason"] or delay(header)
+    job["scheduler_id"] = scheduler_id(header)
     return job | {key: header[key] for key in LOSS_KEYS if header.get(key)}
 
 

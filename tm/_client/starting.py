@@ -19,9 +19,11 @@ from tm._launch import strings
 from tm._limits import MAX_JOB_NAME
 from tm._warnings import warn
 from tm._wire import creation
+from tm._wire.status import EXIT_FAILURE
 
 if TYPE_CHECKING:
     from tm._launch.spec import Spec
+    from tm._records import Registry
 
 DEFAULT_ORPHAN_TIMEOUT = 24 * 3600.0
 # `tm list` reads every header. The whole command is with the tasks.
@@ -135,7 +137,8 @@ def allocation_job(
         return None
     from tm._records import ENDED_STATES, open_registry
 
-    with open_registry() as registry, registry.shared("-".join(allocation)) as shared:
+    name = _clusters.allocation_fields(allocation[0])["allocation"]
+    with open_registry() as registry, registry.shared(name) as shared:
         with contextlib.suppress(TMError):
             if shared.job and registry.find(shared.job)["state"] not in ENDED_STATES:
                 on_found()
@@ -145,4 +148,20 @@ def allocation_job(
         )
         made = NewJob(everything, attached=False, shared=True, on_progress=on_progress)
         shared.job = made.id
+        _end_earlier_runs(registry, name)
         return made.id
+
+
+def _end_earlier_runs(registry: Registry, allocation: str) -> None:
+    """Their processes are gone. If a host crashed, their records would say `running` for a day,
+    since the scheduler still runs a job with their id."""
+    name, _, run = allocation.rpartition(".")
+    with registry.shared(f"runs-{name}") as latest:
+        earlier, latest.job = latest.job, allocation
+    # A shell that was given only some of the allocation's variables seems to be in run 0.
+    if earlier and earlier != allocation and run != "0":
+        for header in registry.headers()[0]:
+            if header.get("allocation") == earlier:
+                with contextlib.suppress(TMError):
+                    reason = "its allocation was requeued"
+                    registry.end_queued(header["id"], "lost", EXIT_FAILURE, reason)

@@ -32,6 +32,30 @@ def allocation() -> tuple[str, str] | None:
     return None
 
 
+def allocation_fields(cluster: str) -> dict[str, str]:
+    """What the header of a job on `cluster` says of the allocation that we are in, if it is there.
+
+    Clusters that share a home folder repeat one another's ids, and a job that is run again keeps
+    its id. So `allocation` names the cluster too, and after its last dot the run.
+    """
+    env = os.environ
+    match allocation():
+        case ("slurm", job) if cluster == "slurm":
+            name = f"slurm-{env.get('SLURM_CLUSTER_NAME', '')}-{job}"
+            run = env.get("SLURM_RESTART_COUNT", "0")
+            fields = {"scheduler_id": job, "allocation": f"{name}.{run}"}
+            if array := env.get("SLURM_ARRAY_JOB_ID"):
+                fields["array_id"] = f"{array}_{env.get('SLURM_ARRAY_TASK_ID')}"
+            return fields
+        case ("pbs", job) if cluster == "pbs":
+            from zlib import crc32
+
+            # The id has the server's name. Only the cookie, a secret, differs between runs.
+            run = f"{crc32(os.fsencode(env.get('PBS_JOBCOOKIE', ''))):x}"
+            return {"scheduler_id": job, "allocation": f"pbs-{job}.{run}"}
+    return {}
+
+
 def tag(growth: int) -> str:
     """The `Cluster.tag` of a job's first, second or later growth."""
     return f"g{growth}"

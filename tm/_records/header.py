@@ -57,6 +57,12 @@ def has_ended(header: Header) -> bool:
     return header["state"] in ENDED_STATES
 
 
+def scheduler_id(header: Header) -> str | None:
+    """In a handle, the id is followed by where the scheduler is."""
+    text = header.get("scheduler_id") or header.get("handle")
+    return text.partition("?")[0].partition(";")[0] if isinstance(text, str) else None
+
+
 def loss(header: Header) -> str | None:
     """What the record lacks for good."""
     said = []

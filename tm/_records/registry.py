@@ -18,6 +18,7 @@ from tm._records.header import (
     encode_json,
     has_ended,
     is_job_id,
+    scheduler_id,
 )
 from tm._records.lease import RENEW_SECONDS, DiskClock, Lease, abandoned_at, amendments
 from tm._records.locked import LockedLine
@@ -129,7 +130,7 @@ class Registry:
         return writer, term, remains
 
     def end_queued(self, id: str, state: str, exit_status: int, reason: str | None) -> None:
-        """For a job that has left its scheduler's queue without starting."""
+        """For a job that has left its scheduler's queue without starting, or was put back there."""
         if not has_ended(self._stored_header(id)):
             self.reopen(id).end(state, exit_status, reason)
 
@@ -348,7 +349,10 @@ def oldest_first(headers: list[Header]) -> list[Header]:
 
 
 def pick_by_name(name: str, headers: list[Header]) -> Header:
+    """By the job's own name, or else by the scheduler's id. `headers` are oldest first."""
     named = [header for header in headers if name and header["name"] == name]
+    are = "are named" if named else "have the scheduler's id"
+    named = named or _of_latest_runs([each for each in headers if _is_scheduled_as(name, each)])
     candidates = [header for header in named if not has_ended(header)] or named
     if not candidates:
         raise UnknownJob(name)
@@ -356,9 +360,21 @@ def pick_by_name(name: str, headers: list[Header]) -> Header:
         ids = ", ".join(header["id"] for header in candidates[-MAX_IDS_NAMED:])
         older = "..., " if len(candidates) > MAX_IDS_NAMED else ""
         raise TMError(
-            f"{len(candidates)} jobs are named {name!r}; give an id: {older}{ids}", TM_ENOTFOUND
+            f"{len(candidates)} jobs {are} {name!r}; give an id: {older}{ids}", TM_ENOTFOUND
         )
     return candidates[0]
+
+
+def _is_scheduled_as(name: str, header: Header) -> bool:
+    # PBS's commands take 11.server.example without its domain, or without its server.
+    whole = scheduler_id(header)
+    return bool(whole and f"{whole}.".startswith(f"{name}.")) or name == header.get("array_id")
+
+
+def _of_latest_runs(headers: list[Header]) -> list[Header]:
+    runs = [str(header.get("allocation")) for header in headers]
+    latest = {run.rpartition(".")[0]: run for run in runs}.values()
+    return [header for header, run in zip(headers, runs, strict=True) if run in latest]
 
 
 def require_ended(header: Header) -> None:

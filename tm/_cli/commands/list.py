@@ -79,13 +79,17 @@ def _time(job: dict[str, Any]) -> str:
 def _show_jobs(jobs: list[dict[str, Any]]) -> None:
     from tm._cli import tables
 
+    scheduler = ("SCHEDULER",) if any(job["scheduler_id"] for job in jobs) else ()
+
     def row(job: dict[str, Any]) -> tuple[object, ...]:
         started = time.strftime("%m-%d %H:%M", time.localtime(job["started"]))
         hosts = job["hostlist"] or (job["reason"] and f"({job['reason']})") or None
         name = job["name"] or job["command"]
-        return job["id"], name, job["state"], job["exit_status"], started, _time(job), hosts
+        first = job["id"], name, job["state"], job["exit_status"], started, _time(job)
+        return (*first, job["scheduler_id"], hosts) if scheduler else (*first, hosts)
 
-    tables.show(("ID", "NAME", "STATE", ">EXIT", "STARTED", ">TIME", "HOSTS"), map(row, jobs))
+    titles = ("ID", "NAME", "STATE", ">EXIT", "STARTED", ">TIME", *scheduler, "HOSTS")
+    tables.show(titles, map(row, jobs))
 
 
 def _show_job(job: dict[str, Any], unfolded: bool) -> None:
@@ -98,7 +102,7 @@ def _show_job(job: dict[str, Any], unfolded: bool) -> None:
         "state": job["state"] + status,
         "reason": job["reason"],
         "missing": loss(job),
-        "cluster": job["cluster"],
+        "cluster": job["cluster"] + (f", job {job['scheduler_id']}" if job["scheduler_id"] else ""),
         "started": time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(job["started"])),
         "time": _time(job),
         "command": job["command"],

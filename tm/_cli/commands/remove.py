@@ -23,7 +23,9 @@ def days(text: str) -> float:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help="ended jobs, by id or name")
+    parser.add_argument(
+        "jobs", nargs="*", metavar="JOB", help="ended jobs, by id, name or scheduler's id"
+    )
     parser.add_argument(
         "--older-than", type=days, metavar="DAYS", help="every job that ended longer ago than this"
     )

@@ -14,6 +14,7 @@ from tm._files.hostlist import fold
 from tm._mother.process.creator import Creator
 from tm._mother.process.inbox import Inbox
 from tm._records import Writer
+from tm._records.header import scheduler_id
 from tm._wire.creation import Queued, Remark, Running, Starting
 
 POLL_INTERVAL = 1.0
@@ -64,7 +65,7 @@ class Progress:
 
     def submitted(self, handle: str) -> None:
         with self.writing:
-            self.writer.update(handle=handle)
+            self.writer.update(handle=handle, scheduler_id=scheduler_id({"handle": handle}))
 
     def warn(self, text: str) -> None:
         self.creator.tell(Remark(text))

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import NoReturn
 
-from tm import _runtime
+from tm import _clusters, _runtime
 from tm._channel import Channel
 from tm._clusters.where import Where
 from tm._errors import TM_ESYSTEM, TMError
@@ -104,6 +104,7 @@ def _make_record(order: JobOrder, where: Where, key: bytes, registry: Registry) 
         view=order.view,
         attached=bool(order.owner),
         orphan_timeout=where.orphan_timeout,
+        **_clusters.allocation_fields(where.cluster),
     )
     writer = registry.create(header, key)
     if not order.owner:
