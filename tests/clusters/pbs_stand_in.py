@@ -104,9 +104,10 @@ class Server:
         self._jobs, self._tasks = {}, {}
         self._job_numbers = itertools.count(1)
 
-    def submit(self, script, slots, output, variables, held):
+    def submit(self, script, slots, output, variables, held, resources):
         name = f"{next(self._job_numbers)}.bed"
         self._jobs[name] = Job(self._folder, self._flavour, name, script, slots, output, variables)
+        self._jobs[name].resources = resources
         if not held:
             self.release(name)
         return name
@@ -119,6 +120,9 @@ class Server:
 
     def delete(self, job):
         self._jobs[job].delete()
+
+    def resources(self, job):
+        return self._jobs[job].resources
 
     def slots(self, job):
         return self._jobs[job].slots
@@ -177,7 +181,6 @@ class Commands:
             sys.exit("qsub: Unknown queue")
         items = [item for flag, value in pairs if flag == "-l" for item in value.split(",")]
         resources = dict(item.split("=", 1) for item in items)
-        (self._folder / "resources").write_text(json.dumps(resources))
         if not self._torque and resources.keys() & {"select", "place"}:
             for name in resources.keys() & HOST_RESOURCES:
                 refusal = '"-lresource=" cannot be used with "select" or "place"'
@@ -186,7 +189,7 @@ class Commands:
         output = os.path.abspath(options.get("-o", "job.out"))
         variables = dict(os.environ) if "-V" in options else {}
         slots = self._place(resources)
-        print(self._ask("submit", script, slots, output, variables, "-h" in options))
+        print(self._ask("submit", script, slots, output, variables, "-h" in options, resources))
         return 0
 
     def qstat(self, arguments):
@@ -194,10 +197,12 @@ class Commands:
         if not arguments:
             print("\n".join(job for job, state in states.items() if state != "F"))
             return 0
-        _, job = arguments
-        if status := self._refuse_if_gone("qstat", job, states):
+        job = arguments[-1]
+        if "-x" not in arguments and (status := self._refuse_if_gone("qstat", job, states)):
             return status
         print(f"Job Id: {job}\n    job_state = {states[job].replace('F', 'C')}")
+        for name, value in self._ask("resources", job).items():
+            print(f"    Resource_List.{name} = {value}")
         if states[job] == "H":
             print("    comment = Job held by the us\n\ter")
         return 0

@@ -1,6 +1,6 @@
 """Isolation for the real servers that the cluster tests start. Needs root.
 
-A sandbox is a network, a PID and a mount namespace. Only loopback is up, so nothing inside
+A sandbox has its own network, PIDs, mounts, host name and IPC. Only loopback is up, so nothing
 can reach out, and fixed port numbers never clash. The kernel kills everything inside when the
 sandbox's first process exits, which it does when its stdin closes: also if the tests are killed.
 """
@@ -16,6 +16,7 @@ from pathlib import Path
 
 NOBODY = 65534
 CLONE_NEWNET = 0x40000000
+UNSHARE = ("unshare", "--net", "--uts", "--ipc", "--pid", "--mount-proc", "--fork", "--kill-child")
 
 FIRST_PROCESS = """
 import signal, subprocess, sys
@@ -35,9 +36,8 @@ class Sandbox:
             undo.callback(shutil.rmtree, self.folder)
             os.chown(self.folder, self.uid, self.gid)
 
-            unshare = ["unshare", "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
             self._holder = subprocess.Popen(
-                [*unshare, sys.executable, "-I", "-c", FIRST_PROCESS],
+                [*UNSHARE, sys.executable, "-I", "-c", FIRST_PROCESS],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
             )
@@ -62,6 +62,8 @@ class Sandbox:
             f"--net={self._namespaces}/net",
             f"--pid={self._namespaces}/pid_for_children",
             f"--mount={self._namespaces}/mnt",
+            f"--uts={self._namespaces}/uts",
+            f"--ipc={self._namespaces}/ipc",
             "--",
             "env",
             f"--chdir={self.folder}",

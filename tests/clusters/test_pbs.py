@@ -1,6 +1,5 @@
-"""These run against a stand-in for PBS, not the real thing."""
+"""These run against a stand-in for PBS, and against a real OpenPBS if $OPENPBS names one."""
 
-import json
 import re
 import shutil
 from collections import Counter
@@ -13,10 +12,9 @@ from tests.clusters import batch_suite, resizing_suite, suite
 from tests.clusters.pbs_bed import PbsBed
 
 
-@pytest.fixture(scope="module", params=["openpbs", "torque"])
-def bed(request):
-    with PbsBed(request.param) as bed:
-        yield bed
+@pytest.fixture(scope="module")
+def bed(pbs_bed):
+    return pbs_bed
 
 
 class TestPbs(suite.ClusterSuite):
@@ -51,7 +49,9 @@ class TestAllocation(suite.LeavesNothing):
         assert suite.sorted_lines(result) == ["p1.bed", "p3.bed", "p3.bed"]
 
     def test_a_request_in_an_option_replaces_ours(self, bed):
-        request = "nodes=2:ppn=2" if bed.flavour == "torque" else "select=2:mpiprocs=2"
+        request = (
+            "nodes=2:ppn=2" if bed.flavour == "torque" else "select=2:mpiprocs=2,place=scatter"
+        )
         result = bed.tm("run", "--cluster", "pbs", f"--option=-l {request}", "printenv", "TM_HOST")
         assert Counter(result.stdout.split()) == {"p1.bed": 2, "p2.bed": 2}
 
@@ -59,7 +59,7 @@ class TestAllocation(suite.LeavesNothing):
         ("option", "chunk", "rest"),
         [
             ("-l mem=4gb", "ncpus=1:mpiprocs=1:mem=4gb", {}),
-            ("-lncpus=4,walltime=1:00", "ncpus=4:mpiprocs=1", {"walltime": "1:00"}),
+            ("-lncpus=4,walltime=00:01:00", "ncpus=4:mpiprocs=1", {"walltime": "00:01:00"}),
             ("-l mpiprocs=2 -l ngpus=1", "ncpus=2:mpiprocs=2:ngpus=1", {}),
             ("-l scratch=9gb", "ncpus=1:mpiprocs=1:scratch=9gb", {}),
             ("-l place=excl", "ncpus=1:mpiprocs=1", {"place": "scatter:excl"}),
@@ -68,14 +68,16 @@ class TestAllocation(suite.LeavesNothing):
     )
     def test_resources_in_an_option_join_ours(self, bed, option, chunk, rest):
         where = ("--cluster", "pbs", "-N", "2", f"--option={option}")
-        result = bed.tm("run", *where, "--per-host", "printenv", "TM_HOST")
-        assert suite.sorted_lines(result) == ["p1.bed", "p2.bed"]
-        asked = json.loads((bed.server_folder / "resources").read_text())
+        result = bed.tm("run", *where, "--per-host", "sh", "-c", "echo $TM_HOST $PBS_JOBID")
+        job = result.stdout.split()[1]
+        assert suite.sorted_lines(result) == [f"p1.bed {job}", f"p2.bed {job}"]
+        asked = bed.resources(job)
         if bed.flavour == "torque":
             given = dict(re.findall(r"(?:-l ?|,)(\w+)=([^ ,]+)", option))
             assert asked == {"nodes": "2:ppn=1", **given}
         else:
-            assert asked == {"select": f"2:{chunk}", "place": "scatter", **rest}
+            # A real server adds the sums of the chunks.
+            assert asked.items() >= {"select": f"2:{chunk}", "place": "scatter", **rest}.items()
 
     def test_a_refusal_of_the_users_own_select_is_passed_on(self, bed):
         where = ("--cluster", "pbs", "--option=-l select=1,scratch=9gb")
@@ -83,22 +85,18 @@ class TestAllocation(suite.LeavesNothing):
         assert ("Unknown resource" if bed.flavour == "torque" else "is: scratch") in result.stderr
 
     def test_a_host_where_pbs_starts_nothing_is_named(self, bed):
-        down = bed.server_folder / "p2.bed.down"
-        down.touch()
-        try:
+        with bed.host_down("p2.bed"):
             result = bed.tm("run", *bed.where(3), "printenv", "TM_HOST", status=255)
-        finally:
-            down.unlink()
         assert suite.sorted_lines(result) == ["p1.bed", "p3.bed"]
         assert "p2.bed" in result.stderr
         assert "error 15010 on spawn" in result.stderr
 
     def test_hosts_that_lack_the_sister_are_sent_it(self, bed):
-        # Hosts are only names here, so a copy of tm loses its sister as the first one starts.
+        # Hosts share their files here, so a copy of tm loses its sister as the first one starts.
         own = bed.make_folder(f"own-{bed.flavour}")
         shutil.copytree(Path(tm.__file__).parent, own / "tm")
         (own / "tm/_native").chmod(0o777)
-        real = bed.server_folder / "pbsdsh"
+        real = bed.programs / "pbsdsh"
         bed.write_script(own / "pbsdsh", f'rm -f {own}/tm/_native/tm-sister; exec {real} "$@"')
         output = bed.batch(f"""
             PYTHONPATH={own} PATH={own}:$PATH tm run sh -c 'readlink /proc/$PPID/exe'
