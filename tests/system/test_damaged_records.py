@@ -1,6 +1,5 @@
 """Jobs whose record is deleted or does not fit, and what an ended job's record keeps."""
 
-import resource
 import shutil
 import signal
 
@@ -55,16 +54,18 @@ def test_an_ended_job_keeps_neither_environment_nor_key(world, is_lost):
 
 
 def test_output_that_does_not_fit_waits_on_the_hosts_for_a_successor(world, tmp_path):
-    """Her limit on a file's size stands in for a full disk, and her successor does not have it."""
+    """She writes through no link, so one in the log's place stands in for a full disk."""
     script = GATED + "seq 600000; exit $((TM_RANK + 3))"
     job = world.tm("submit", "-N", 2, "sh", "-c", script, gate := tmp_path / "gate").stdout.strip()
     await_log(world, job, 2 * "before\n")
-    psutil.Process(faults.mother(job)).rlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+    log = world.home / "jobs" / job / "log.bin"
+    log.symlink_to(log.rename(moved := log.with_name("moved")))
     gate.touch()
     until(lambda: "waits for room" in (tm.jobs()[0]["reason"] or ""))
-    with pytest.warns(UserWarning, match="File too large"):
+    with pytest.warns(UserWarning, match="symbolic links"):
         tm.connect(job, allow_ended=True).logs()
     kill_both(world, job)
+    moved.replace(log)
     world.tm("wait", job, status=4)
     whole = "before\n" + "".join(f"{n}\n" for n in range(1, 600_001))
     assert all(world.tm("logs", job, "--rank", rank).stdout == whole for rank in (0, 1))

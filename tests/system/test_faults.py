@@ -390,9 +390,10 @@ def test_out_of_processes_tasks_and_growths_fail_and_the_job_goes_on(world):
 def test_a_log_that_cannot_grow_is_reported_and_the_job_goes_on(world):
     submit = "ulimit -f 100; tm submit head -c 5000000 /dev/zero"
     job = world.sh(submit).stdout.strip()
-    world.tm("wait", job)
-    logs = world.tm("logs", job, stdout=subprocess.DEVNULL)
-    assert "bytes of this log could not be stored" in logs.stderr
+    assert "could not be stored (File too large)" in world.tm("wait", job, status=255).stderr
+    logs = world.tm("logs", job, stdout=subprocess.DEVNULL, status=255)
+    assert "bytes of the log could not be stored" in logs.stderr
+    assert "bytes of the log could not be stored" in world.tm("list").stderr
 
 
 @pytest.mark.parametrize("limit", [6, 12, 16, 20])

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -18,6 +19,7 @@ from tests.registry_contract import KEY, RegistryContract, create, finish, writi
 from tm._errors import TMError, UsageError
 from tm._records import Registry, config, disk, lease, open_registry
 from tm._records import registry as registry_module
+from tm._records import writer as writer_module
 from tm._records.header import loss
 from tm._records.succession import Remains
 
@@ -175,7 +177,8 @@ def files_limited_to(size):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
-        yield
+        with mock.patch.dict(writer_module.PATIENCE, {errno.EFBIG: float("inf")}):
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
@@ -235,6 +238,22 @@ def test_no_checkpoint_is_stored_before_what_it_takes_in(registry, monkeypatch, 
         writer.flush()
     assert [entry[0] for entry in registry.log("j1")] == list(range(30))
     assert Remains(registry.folder("j1"), False).checkpoints == [b"%d" % n for n in range(30)]
+
+
+@pytest.mark.parametrize(
+    ("number", "waits"),
+    [(errno.ENOSPC, [True, True]), (errno.EIO, [True, False]), (errno.EFBIG, [False, False])],
+)
+def test_only_room_is_waited_for_without_end(registry, monkeypatch, number, waits):
+    writer, found = create(registry), []
+    writer.log(1, 0, "a", 1, b"lost")
+    monkeypatch.setattr(os, "pwrite", mock.Mock(side_effect=OSError(number, "no")))
+    for now in (0, 61):
+        with mock.patch.object(time, "monotonic", return_value=now):
+            writer.flush()
+        found.append(writer.is_behind)
+    assert found == waits
+    assert registry.find("j1").get("log_lost") == (None if waits[-1] else 4)
 
 
 @pytest.mark.parametrize(("attached", "end"), [(False, ("failed", 255)), (True, ("completed", 0))])

@@ -113,7 +113,7 @@ class EntryFile:
     def __init__(self, path: str, size: int, whole: Callable[[bytes], int]) -> None:
         self.size = size
         # Why the last `append` fell short.
-        self.error = ""
+        self.error = OSError()
         # Whether entries that had been stored are gone: someone has emptied or deleted the file,
         # as people do to make room, or the disk has lost them.
         self.has_gap = False
@@ -137,7 +137,7 @@ class EntryFile:
                 self._check_size(file.fileno())
                 stored = self._write(file.fileno(), entries)
         except OSError as error:
-            self.error = str(error.strerror)
+            self.error = error
             return 0
         self.size += stored
         self._is_synced &= not stored
@@ -156,7 +156,7 @@ class EntryFile:
             while written < len(entries):
                 written += os.pwrite(descriptor, entries[written:], self.size + written)
         except OSError as error:
-            self.error = str(error.strerror)
+            self.error = error
             # The whole ones stay, since a follower may have read them already.
             written = self._whole(entries[:written])
             with suppress(OSError):

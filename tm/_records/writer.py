@@ -7,10 +7,12 @@ and tasks that it takes in. The caller bounds that memory, by taking in no more 
 
 from __future__ import annotations
 
+import errno
 import os
 import time
 from collections import deque
 from contextlib import suppress
+from math import inf
 
 from tm._records import disk, logfile, succession
 from tm._records.header import LOST_EXIT_STATUS, Header, encode_json, has_ended, loss
@@ -37,6 +39,10 @@ LOG_BUFFER_SIZE = 1 << 20
 HEADER_HEADROOM = 8 << 10
 # Readers need these fields even while the header cannot be replaced.
 URGENT_FIELDS = ("state", "mother", "contact", "log_lost", "incomplete")
+# How many seconds an entry waits for an error to pass. Someone can make room, but nobody can raise
+# our limit on a file's size. Any other error may be a file server's outage, or may be for good.
+PATIENCE = {errno.ENOSPC: inf, errno.EDQUOT: inf, errno.EFBIG: 0}
+OTHER_PATIENCE = 60
 
 
 class Writer:
@@ -74,6 +80,8 @@ class Writer:
         self._amendments: Header = {}
         self._error = ""  # of the last write that failed
         self._waits_for_room = True
+        # By file, while writes fail: the error's number, and when it first came.
+        self._failing: dict[object, tuple[int | None, float]] = {}
 
     @classmethod
     def without_record(cls, header: Header) -> Writer:
@@ -218,28 +226,36 @@ class Writer:
     def _save_entries(self) -> None:
         # A record that has been deleted will never have room.
         may_write = self._may_write()
-        waits = may_write and self._waits_for_room
         if self._unsaved_hosts and not (may_write and self._save_hosts(self._unsaved_hosts)):
-            if not waits:
-                self._unsaved_hosts = None
-                self._change_header(incomplete=True)
+            self._unsaved_hosts = None
+            self._change_header(incomplete=True)
         while self._unsaved:
             file, data, to_disk = self._unsaved.popleft()
             if rest := data[self._append(file, data, to_disk) if may_write else 0 :]:
-                self._error = file.error or self._error
-                if waits:
+                if may_write and self._waits_after(file, file.error):
                     self._unsaved.appendleft((file, rest, to_disk))
                     break
                 self._drop(file, rest)
+            else:
+                self._failing.pop(file, None)
         if may_write:
             self._note_gaps()
 
+    def _waits_after(self, file: object, error: OSError) -> bool:
+        """Whether what `file` has refused is to be tried again."""
+        self._error, now = str(error.strerror), time.monotonic()
+        number, since = self._failing.get(file, (None, now))
+        if number != error.errno:
+            self._failing[file] = (error.errno, since := now)
+        return self._waits_for_room and now - since < PATIENCE.get(error.errno or 0, OTHER_PATIENCE)
+
     def _save_hosts(self, data: bytes) -> bool:
+        """Returns False if they are given up."""
         try:
             disk.replace(self._path(disk.HOSTS), data)
         except OSError as error:
-            self._error = str(error.strerror)
-            return False
+            return self._waits_after(disk.HOSTS, error)
+        self._failing.pop(disk.HOSTS, None)
         self._saved_hosts, self._unsaved_hosts = data, None
         self._tell_mirror()
         return True
