@@ -17,8 +17,9 @@ def test_without_its_record_a_job_ends_with_mother_superior(world):
     faults.await_sleepers(job, 3)
     faults.replace_mother(world, job)
     mother = psutil.Process(faults.mother(job))
-    shutil.rmtree(world.home)
-    mother.kill()
+    with faults.frozen(mother.pid):  # Or she may be writing in what is being removed.
+        shutil.rmtree(world.home)
+        mother.kill()
     world.assert_clean(PATIENCE)
     assert "there is no job" in world.tm("kill", job, status=255).stderr
 
