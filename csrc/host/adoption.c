@@ -2,6 +2,7 @@
  * remember each of their descendants that we see, as an orphan of theirs does not come to us. */
 #include "host/census.h"
 #include "host/outbox.h"
+#include "host/scheduler.h"
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -167,6 +168,7 @@ void adoption_adopt(host *self, const errand *order) {
     buffer_free(&command);
     if (obstacle >= 0) return;
     remember(&self->adopted, added);
+    scheduler_attach(self, added.task, added.process.pid);
     if (added.task > self->last_task) self->last_task = added.task;
     /* It may exit, and orphan its children, before the first poll. */
     poll_adopted(&self->adoption_poll);

@@ -1,6 +1,7 @@
 #include "host/census.h"
 #include "host/blocks.h"
 #include "host/pmix.h"
+#include "host/scheduler.h"
 #include "relay/ranges.h"
 #include <math.h>
 #include <stdlib.h>
@@ -47,15 +48,20 @@ static int64_t task_in_environment(const host *self, const process *each) {
     return id;
 }
 
+static int session_of(const host *self, const process *each) {
+    return self->keeps_session && each->session == getsid(0) ? each->group : each->session;
+}
+
 static int64_t task_of_session(const host *self, const process *each) {
-    const task *leader = task_with_pid(self, each->session);
+    int session = session_of(self, each);
+    const task *leader = task_with_pid(self, session);
     if (leader) return leader->id;
     const known_session *all = (const known_session *)self->sessions.data;
     for (size_t i = COUNT_OF(known_session, self->sessions); i--;) {
-        if (all[i].id != each->session) continue;
+        if (all[i].id != session) continue;
         /* A later leader has merely inherited the pid. */
         bool is_later = all[i].task_began < INFINITY || (double)each->start > all[i].seen;
-        return each->pid == each->session && is_later ? 0 : all[i].task;
+        return each->pid == session && is_later ? 0 : all[i].task;
     }
     return 0;
 }
@@ -69,8 +75,10 @@ static int64_t trace(const host *self, const process *each) {
 /* Ending a process orphans its children, who must still be found afterwards. */
 static void note_session(host *self, const member *each) {
     const process *known = &each->process;
-    if (!each->task || task_of_session(self, known) || known->session == getsid(0)) return;
-    known_session added = {known->session, each->task, ticks_since_boot(), INFINITY};
+    int session = session_of(self, known);
+    if (!each->task || task_of_session(self, known) || session == getpgrp() || session == getsid(0))
+        return;
+    known_session added = {session, each->task, ticks_since_boot(), INFINITY};
     buffer_append(&self->sessions, &added, sizeof added);
 }
 
@@ -117,7 +125,9 @@ void census_take(host *self, const selection *wanted, buffer *members) {
     adoption_members(self, members);
     size_t kept = 0;
     FOR_EACH(member, each, *members) {
-        if (selects(wanted, each->task) && !pmix_is_helper(self, each->process.pid))
+        int pid = each->process.pid;
+        if (selects(wanted, each->task) && !pmix_is_helper(self, pid) &&
+            !scheduler_is_helper(self, pid))
             ((member *)members->data)[kept++] = *each;
     }
     members->size = kept * sizeof(member);
@@ -144,7 +154,7 @@ void census_prune(host *self, bool is_childless) {
     self->has_forgotten_tasks = false;
     FOR_EACH(member, each, members) {
         self->has_forgotten_tasks |= each->is_child && !task_with_pid(self, each->process.pid);
-        int64_t id = each->process.session;
+        int64_t id = session_of(self, &each->process);
         buffer_append(&in_use, &(msg_range){id, id + 1}, sizeof(msg_range));
     }
     ranges_join(&in_use);

@@ -2,7 +2,8 @@
  *
  * Descent from this daemon, or from an adopted process, proves that a process is the job's. Which
  * task's it is goes by ancestry, then by session, then by its TM_TASK. An orphan that has shed all
- * three belongs to a selection if that holds every task that it can have come from. */
+ * three belongs to a selection if that holds every task that it can have come from. Where tasks
+ * share our session, a process group in it stands for a session. */
 #ifndef TM_HOST_CENSUS_H
 #define TM_HOST_CENSUS_H
 #include "host/descent.h"

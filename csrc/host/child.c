@@ -87,7 +87,9 @@ IN_CHILD long leave_parent(const child *self) {
     if (CALL(getppid, 0, 0, 0, 0) != launch->host->pid) return -ECHILD;
     /* Where Yama lets only ancestors trace a process, this admits `tm stack`'s debugger. */
     CALL(prctl, PR_SET_PTRACER, launch->host->pid, 0, 0);
-    long result = CALL(setsid, 0, 0, 0, 0);
+    /* Only a session's leader can take a terminal. */
+    bool stays = launch->host->keeps_session && !launch->has_terminal;
+    long result = stays ? CALL(setpgid, 0, 0, 0, 0) : CALL(setsid, 0, 0, 0, 0);
     /* The daemon keeps 0 to 3 occupied, so no source is an earlier target. */
     for (int target = 0; target < CHILD_DESCRIPTORS && result >= 0; target++)
         if (self->fds[target] >= 0) result = CALL(dup3, self->fds[target], target, 0, 0);

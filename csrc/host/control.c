@@ -1,5 +1,7 @@
 #include "host/control.h"
+#include "host/scheduler.h"
 #include <errno.h>
+#include <math.h>
 #include <signal.h>
 #include <stdlib.h>
 
@@ -100,8 +102,16 @@ void control_call_off_suspends(host *self) {
     }
 }
 
+static int target_of(const member *each, int group) {
+    return group ? -group : each->process.pid;
+}
+
+bool operation_has_told(const operation *self, const member *each) {
+    return set_has(&self->told, target_of(each, member_group(each)));
+}
+
 void operation_signal(operation *self, const member *each, int signal, int and_then) {
-    int group = member_group(each), target = group ? -group : each->process.pid;
+    int group = member_group(each), target = target_of(each, group);
     if (set_has(&self->told, target) || member_signal(each, signal, group)) return;
     if (and_then) member_signal(each, and_then, group);
     set_add(&self->told, target);
@@ -129,6 +139,7 @@ void host_note_term(host *self) {
 typedef struct {
     operation operation;
     msg_signal order;
+    double arrived;
 } signalling;
 
 static bool is_first_process(const host *self, const member *each) {
@@ -140,7 +151,10 @@ static void send_signal(operation *self) {
     const msg_signal *order = &((signalling *)self)->order;
     int number = (int)order->number;
     census_take(self->host, &self->tasks, &self->members);
+    double since =
+        order->is_passed_on ? ((signalling *)self)->arrived - 2 * SCHEDULERS_LAG : INFINITY;
     FOR_EACH(member, each, self->members) {
+        if (scheduler_has_sent(self->host, each, number, since)) continue;
         if (number == SIGINT || number == SIGTERM || number == SIGKILL)
             control_note_warning(self->host, each, number);
         if (order->all_processes)
@@ -152,6 +166,11 @@ static void send_signal(operation *self) {
     operation_free(self);
 }
 
+static void await_schedulers_signal(operation *self) {
+    self->step = send_signal;
+    operation_sleep(self, SCHEDULERS_LAG);
+}
+
 void control_signal(host *self, const errand *order) {
     msg_signal wanted = read_signal(order->order);
     if (wanted.number < 0 || wanted.number >= NSIG) {
@@ -160,7 +179,9 @@ void control_signal(host *self, const errand *order) {
     }
     signalling *made = (signalling *)operation_new(self, order, sizeof *made);
     made->order = wanted;
-    operation_begin(&made->operation, send_signal, STUCK_AFTER);
+    made->arrived = self->loop->now;
+    bool waits = wanted.is_passed_on && self->keeps_session;
+    operation_begin(&made->operation, waits ? await_schedulers_signal : send_signal, STUCK_AFTER);
 }
 
 void control_resume(host *self, const errand *order) {

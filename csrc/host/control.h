@@ -45,6 +45,7 @@ void operation_free(operation *self);
 bool operation_has_live_tasks(const operation *self);
 /* Signals a member's whole group where that is safe, unless `told` has it; then adds it there. */
 void operation_signal(operation *self, const member *each, int signal, int and_then);
+bool operation_has_told(const operation *self, const member *each);
 /* If the member is a task's first process, notes that `signal` is about to ask it to end. */
 void control_note_warning(host *self, const member *each, int signal);
 /* A task has started or exited, or a child has been reaped. */

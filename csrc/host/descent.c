@@ -244,11 +244,11 @@ bool has_children(void) {
     return has_child(P_ALL, 0);
 }
 
-/* A descendant outside our session is in one that another descendant made, so its whole group
- * descends from us. */
+/* A descendant that has left the groups which we and our session began with is in one that a
+ * descendant made, so its whole group descends from us. */
 int member_group(const member *self) {
-    const process *known = &self->process;
-    return !self->is_adopted && known->group > 1 && known->session != getsid(0) ? known->group : 0;
+    int group = self->process.group;
+    return !self->is_adopted && group > 1 && group != getpgrp() && group != getsid(0) ? group : 0;
 }
 
 int process_open(const process *known) {

@@ -6,6 +6,7 @@
  *   task.h      starting tasks, and their input and output
  *   census.h    which processes are the job's, and what /proc says of them
  *   control.h   signalling, suspending and ending processes
+ *   scheduler.h working inside the scheduler's session
  *   outbox.h    telling mother superior, and keeping the news while there is none
  *   takeover.h  helping a new one to take the job over */
 #ifndef TM_HOST_HOST_H
@@ -17,6 +18,11 @@ typedef struct host host;
 
 /* `null` is a descriptor of /dev/null. The strings must outlast the host. */
 host *host_new(event_loop *loop, node *node, const char *job, const char *folder, int null);
+/* Tasks are to stay in our session, which is the scheduler's. `attach_line`, unless NULL, is a
+ * shell line that has the scheduler follow the session $1 too. */
+void host_keep_session(host *self, const char *attach_line);
+/* The scheduler has sent us this signal, and so the rest of its sessions here. */
+void host_note_scheduler_signal(host *self, int signal);
 void host_configure(host *self, int64_t index, const msg_host_settings *settings);
 /* For the tasks that start from now on. The earlier settings need not last. */
 void host_configure_again(host *self, const msg_host_settings *settings);

@@ -6,6 +6,7 @@
 #include "host/host.h"
 #include "host/offload.h"
 #include "host/spool.h"
+#include <signal.h>
 
 enum { BUCKETS = 256 };
 
@@ -49,6 +50,12 @@ struct host {
     timer adoption_poll;
 
     buffer pmix_helpers; /* their pids, until they are reaped */
+
+    bool keeps_session;          /* See scheduler.h. */
+    const char *attach_line;     /* or NULL */
+    buffer attached;             /* the other sessions that the scheduler follows */
+    double scheduler_sent[NSIG]; /* when it last sent us each signal, or 0 */
+    double reprieve;             /* until when it lets tasks live, once it is ending the job */
 
     struct operation *operations;
 

@@ -4,6 +4,7 @@
 #include "host/control.h"
 #include "host/outbox.h"
 #include "host/pmix.h"
+#include "host/scheduler.h"
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -128,6 +129,7 @@ static bool report_start(task *self) {
     if (self->has_exited) return true;
     channels_watch(self);
     lifeline_request(self);
+    if (self->launch->has_terminal) scheduler_attach(self->host, self->id, self->pid);
     return true;
 }
 
@@ -279,6 +281,7 @@ static void reaped(host *owner, int pid, int wait_status, const struct rusage *u
     task *self = *link;
     if (!self) { /* a helper, or an orphan that we inherited */
         pmix_note_reaped(owner, pid);
+        scheduler_note_reaped(owner, pid, wait_status);
         return;
     }
     *link = self->next_by_pid;

@@ -1,6 +1,7 @@
 /* TERM, grace, KILL: for some tasks, for the whole job, or because the sister is leaving. */
 #include "host/control.h"
 #include "host/outbox.h"
+#include "host/scheduler.h"
 #include <math.h>
 #include <signal.h>
 
@@ -8,6 +9,8 @@ typedef struct {
     operation operation;
     double deadline; /* of the grace */
     bool warns, is_final, has_begun, is_killing;
+    /* Unless 0, the scheduler may be behind it, and no TERM is sent before then. */
+    double awaits_scheduler;
     double began;         /* in ticks since boot */
     double foreign_since; /* since when only foreign processes are left, or 0 */
     number_set leftovers; /* the processes that had outlived their tasks */
@@ -139,13 +142,27 @@ static bool only_foreign_are_left(termination *self) {
     return has_foreign && now - self->foreign_since >= FOREIGN_AFTER;
 }
 
+static void step(operation *base);
+
+/* Several of tm's processes may pass the scheduler's TERM on. */
+static bool has_had_term(const termination *self, const member *each) {
+    const host *owner = self->operation.host;
+    if (scheduler_has_sent(owner, each, SIGTERM, 0)) return true;
+    if (!self->awaits_scheduler) return false;
+    for (const operation *other = owner->operations; other; other = other->next)
+        if (other->step == step && operation_has_told(other, each)) return true;
+    return false;
+}
+
 static void warn(termination *self) {
     operation *base = &self->operation;
     FOR_EACH(member, each, base->members) {
         /* A process that started later may be part of a handler's clean-up. */
         if ((double)each->process.start > self->began) continue;
         control_note_warning(base->host, each, SIGTERM);
-        operation_signal(base, each, self->warns ? SIGTERM : SIGCONT, self->warns ? SIGCONT : 0);
+        if (base->host->loop->now < self->awaits_scheduler) continue;
+        bool warns = self->warns && !has_had_term(self, each);
+        operation_signal(base, each, warns ? SIGTERM : SIGCONT, warns ? SIGCONT : 0);
     }
 }
 
@@ -168,6 +185,8 @@ static void doom_tasks(const operation *base) {
 
 static void step(operation *base) {
     termination *self = (termination *)base;
+    if (self->awaits_scheduler && self->deadline < base->host->reprieve)
+        self->deadline = base->host->reprieve;
     double grace_left = self->deadline - base->host->loop->now;
     bool is_first = !self->has_begun;
     self->has_begun = base->awaits_exits = true;
@@ -191,6 +210,15 @@ static termination *termination_new(host *owner, const errand *order, double gra
     return self;
 }
 
+static void allow_for_scheduler(termination *self) {
+    host *owner = self->operation.host;
+    double now = owner->loop->now;
+    if (!owner->keeps_session || self->deadline <= now) return;
+    self->awaits_scheduler = now + SCHEDULERS_LAG;
+    self->deadline += SCHEDULERS_LAG;
+    if (self->is_final) owner->reprieve = self->deadline;
+}
+
 static void begin(termination *self) {
     operation *base = &self->operation;
     if (!base->tasks.is_partial) control_call_off_suspends(base->host);
@@ -198,7 +226,10 @@ static void begin(termination *self) {
 }
 
 void control_terminate(host *self, const errand *order) {
-    begin(termination_new(self, order, read_terminate(order->order).grace, true));
+    msg_terminate wanted = read_terminate(order->order);
+    termination *made = termination_new(self, order, wanted.grace, true);
+    if (wanted.is_passed_on) allow_for_scheduler(made);
+    begin(made);
 }
 
 static void tell_nobody(void *context) {
@@ -220,6 +251,7 @@ void control_finish(host *self, const errand *order) {
     msg_finish wanted = read_finish(order->order);
     termination *made = termination_new(self, order, wanted.grace, wanted.warn);
     made->is_final = true;
+    if (wanted.is_passed_on) allow_for_scheduler(made);
     begin(made);
 }
 
@@ -234,5 +266,6 @@ void host_shut_down(host *self, double grace, bool warns, void (*done)(void *con
     made->is_final = true;
     made->done = done;
     made->context = context;
+    if (self->scheduler_sent[SIGTERM]) allow_for_scheduler(made);
     begin(made);
 }

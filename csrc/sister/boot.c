@@ -65,6 +65,8 @@ static const char *parse_option(boot *self, const char *name, const char *value)
         self->label_variable = value;
     else if (!strcmp(name, "--listen"))
         self->listen = value;
+    else if (!strcmp(name, "--attach-with"))
+        self->attach_line = value;
     else
         return "unknown option";
     return NULL;
@@ -83,6 +85,10 @@ const char *boot_parse(boot *self, int argc, char **argv) {
     for (; next < argc; next++) {
         if (!self->count && !strcmp(argv[next], "--link-on-stdio")) {
             self->links_on_stdio = true;
+            continue;
+        }
+        if (!self->count && !strcmp(argv[next], "--keep-session")) {
+            self->keeps_session = true;
             continue;
         }
         if (self->count && !strcmp(argv[next], "--outlive")) {

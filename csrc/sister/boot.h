@@ -8,7 +8,8 @@ typedef struct {
     int first_port, last_port;
     int count; /* of `local`'s sisters; 0 for `serve` */
     double patience;
-    bool links_on_stdio;
+    bool links_on_stdio, keeps_session;
+    const char *attach_line;
     bool outlives; /* the end of stdin does not end `local` */
     char whole_label[LONGEST_LABEL + 1];
     char key[KEY_SIZE];

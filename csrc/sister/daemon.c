@@ -34,17 +34,28 @@ static void hear_signal(sister *self, int number) {
     if (self->is_signalled && self->settings) node_push(self->node, NEW_PARTING(0), (blob){0});
 }
 
+/* The scheduler's daemon has made our session. What others send has not reached the tasks. If it
+ * has been restarted since, it is known only by being root. */
+static bool is_from_scheduler(const sister *self, const struct signalfd_siginfo *heard) {
+    int sender = (int)heard->ssi_pid;
+    process leader;
+    if (!self->boot->keeps_session || sender == self->keeper) return false;
+    return !heard->ssi_uid || (process_read(getsid(0), &leader) && leader.ppid == sender);
+}
+
 static void signals_ready(watch *owner, uint32_t events) {
     (void)events;
     sister *self = OWNER_OF(owner, sister, signals);
     struct signalfd_siginfo signals[4];
     ssize_t count = read(owner->fd, signals, sizeof signals) / (ssize_t)sizeof *signals;
     bool has_exits = false;
-    for (ssize_t i = 0; i < count; i++)
-        if (signals[i].ssi_signo == SIGCHLD)
-            has_exits = true;
-        else
-            hear_signal(self, (int)signals[i].ssi_signo);
+    for (ssize_t i = 0; i < count; i++) {
+        int number = (int)signals[i].ssi_signo;
+        has_exits |= number == SIGCHLD;
+        if (number == SIGCHLD) continue;
+        if (is_from_scheduler(self, &signals[i])) host_note_scheduler_signal(self->host, number);
+        hear_signal(self, number);
+    }
     if (has_exits) host_reap(self->host); /* Last, since a TERM may explain them. */
 }
 
@@ -68,6 +79,7 @@ static const char *start(sister *self, const char *folder, int null, buffer *add
     const boot *boot = self->boot;
     if (!world_open(self) || !watch_signals(self)) return "cannot make an event loop";
     self->host = host_new(&self->net.loop, self->node, boot->job, folder, null);
+    if (boot->keeps_session) host_keep_session(self->host, boot->attach_line);
     if (!listen_on(self, tcp_listen(boot->listen, boot->first_port, boot->last_port, addresses),
                    true))
         return "cannot listen on a TCP port";
@@ -183,7 +195,10 @@ int daemon_run(const boot *boot, const char *folder, keeper_notes *notes, int ke
     self->boot = boot;
     self->notes = notes;
     self->keeper = keeper;
-    setsid();
+    if (boot->keeps_session)
+        setpgid(0, 0);
+    else
+        setsid();
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     prctl(PR_SET_PDEATHSIG, SIGHUP);
     if (!enrol(self, folder, null)) return EXIT_NOT_STARTED;

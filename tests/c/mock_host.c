@@ -349,7 +349,7 @@ void mock_begin(slice *input, bool is_kept) {
 
 void mock_end(void) {
     place.is_orphaned = false;
-    mock_order(NEW_FINISH(0, true), (wire_list){0}, (slice){0});
+    mock_order(NEW_FINISH(0, true, false), (wire_list){0}, (slice){0});
     const host *self = mock_host;
     for (int turns = 0;
          open_answers || self->launches || self->adopted.size || !look_for_children();) {

@@ -214,7 +214,7 @@ static void output_that_an_orphan_holds_open_is_cut(void) {
     CHECK(!seen.over);
     UNTIL(seen.over);
     CHECK(printed(WIRE_STDOUT, BYTES("done\n")) && has_children());
-    order(NEW_TERMINATE(0), (wire_any){0}, (slice){0});
+    order(NEW_TERMINATE(0, false), (wire_any){0}, (slice){0});
     UNTIL(last_answered == last_order);
     CHECK(!has_children());
     UNTIL(!task_find(tested, last_id));

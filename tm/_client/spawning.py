@@ -28,7 +28,9 @@ FEWEST_DESCRIPTORS = 12
 class MotherProcess:
     """She waits for an order on the channel, and exits if it ends without one."""
 
-    def __init__(self, attached: bool, bare_hosts: bool = False) -> None:
+    def __init__(
+        self, attached: bool, bare_hosts: bool = False, keeps_session: bool = False
+    ) -> None:
         if (most := os.sysconf("SC_OPEN_MAX")) < FEWEST_DESCRIPTORS:
             raise TMError(f"cannot start mother superior with {most} open files: raise ulimit -n")
         ours, theirs = _socket.socketpair()
@@ -42,9 +44,10 @@ class MotherProcess:
         ]
         if not attached:
             actions += [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+        apart: dict[str, Any] = {"setpgroup": 0} if keeps_session else {"setsid": True}
         try:
             try:
-                self._pid = os.posix_spawn(argv[0], argv, env, file_actions=actions, setsid=True)
+                self._pid = os.posix_spawn(argv[0], argv, env, file_actions=actions, **apart)
             except NotImplementedError:  # Python was built for an old glibc, as conda's is.
                 self._pid = os.posix_spawn(argv[0], argv, env, file_actions=actions)
         except OSError as error:

@@ -89,7 +89,11 @@ class NewJob:
             view=view,
             is_shared=shared,
         )
-        self._mother = mother or MotherProcess(attached, bare_hosts and where.cluster == "local")
+        allocation = _clusters.allocation()
+        is_in_pbs = bool(allocation and allocation[0] == where.cluster == "pbs")
+        self._mother = mother or MotherProcess(
+            attached, bare_hosts and where.cluster == "local", is_in_pbs and not attached
+        )
         self._channel = self._mother.channel
         try:
             self._channel.send(order)

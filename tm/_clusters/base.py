@@ -122,6 +122,8 @@ class Cluster(ABC):
     spared: tuple[str, ...] = ()
     pinned: tuple[str, ...] = ()
     added: dict[str, str]
+    # What a TERM to mother superior means, if the scheduler leaves it to her to warn some hosts.
+    sent_term: Ended | None = None
     # Sets one growth's sisters, and what the scheduler calls them, apart from the job's others.
     tag = ""
 
@@ -172,6 +174,14 @@ class Cluster(ABC):
     def is_suspended(self) -> bool:
         """Whether the scheduler has stopped the sisters. Asked only while none of them answers."""
         return False
+
+    def looks_suspended(self) -> bool:
+        """The same, as far as can be seen without asking anyone. Asked at every `poll`."""
+        return False
+
+    def explain_losses(self) -> Ended | None:
+        """After `stop`: why hosts may have gone, if the scheduler kills them unannounced."""
+        return None
 
     def hosts_python(self) -> str | None:
         """The interpreter with which the first host may run a deputy. There is no need for one

@@ -22,10 +22,10 @@ class Orphans:
         """A pid names one process only together with its start, and the place where it counts."""
         if self._remembered:
             return self._remembered
-        return {"place": _place(), "processes": [(pid, _start_of(pid)) for pid in children]}
+        return {"place": place_here(), "processes": [(pid, _start_of(pid)) for pid in children]}
 
     def stop(self) -> None:
-        if not self._remembered or self._remembered["place"] != _place():
+        if not self._remembered or self._remembered["place"] != place_here():
             return
         import signal
 
@@ -41,18 +41,23 @@ class Orphans:
                         signal.pidfd_send_signal(process, number)
 
 
-def _place() -> str:
+def place_here() -> str:
     with open("/proc/sys/kernel/random/boot_id") as file:
         return f"{file.read().strip()} {os.readlink('/proc/self/ns/pid')}"
 
 
-def _start_of(pid: int) -> int | None:
+def state_and_start(pid: int) -> tuple[str, int | None]:
+    """The kernel's letter, and the ticks since boot. A process that has ended has no start."""
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             fields = file.read().rpartition(b")")[2].split()
     except OSError:
-        return None
-    return None if fields[0] == b"Z" else int(fields[19])
+        return "X", None
+    return fields[0].decode(), None if fields[0] == b"Z" else int(fields[19])
+
+
+def _start_of(pid: int) -> int | None:
+    return state_and_start(pid)[1]
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ these go through a private folder, which every host must be able to see:
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shlex
@@ -27,6 +28,7 @@ from tm._clusters.base import OUTER_MPI, Ended, Progress
 from tm._clusters.launchers import Launcher, start_one_per_host
 from tm._clusters.ownership import guarded
 from tm._clusters.parcel import Parcel, wanted_in
+from tm._clusters.pbs_script import JobScript
 from tm._clusters.roll import Roll, key_line, serve_arguments
 from tm._clusters.where import Where
 from tm._errors import TMError, UsageError
@@ -50,9 +52,16 @@ _PINNED = (
 _IF_OURS = ["/bin/sh", "+c", '[ -O "$0" ] && [ -O "${0%/*}" ] && . "$0"']
 _INTERPRETER_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE")
 _JOB_IS_GONE = re.compile(r"Unknown Job Id|Job has finished|invalid for state", re.IGNORECASE)
+_ALLOCATION_ENDED = Ended("killed", "its PBS allocation has ended")
+# A queue's usual kill_delay: the seconds from PBS's TERM to its KILL.
+_KILL_DELAY = 10.0
 
 
 class Pbs(InAllocation):
+    grace_after_term = _KILL_DELAY
+    sent_term = Ended(
+        "killed", "mother superior was sent SIGTERM, as at qdel or a PBS limit", _KILL_DELAY
+    )
     dropped = ("PBS_VNODENUM", *OUTER_MPI)  # The first is Torque's rank of the sister.
     pinned = _PINNED
     # What the batch script prints. Only the process that submitted it knows where.
@@ -65,9 +74,11 @@ class Pbs(InAllocation):
             raise UsageError("PBS cannot be asked to avoid hosts; name those you want with -w")
         self._tasks: dict[int, Launcher] = {}
         self._folder: Path | None = None
+        self._script: JobScript | None = None
 
     def start(self, job: str, key: bytes, progress: Progress) -> None:
         self._allocation = os.environ.get("PBS_JOBID", "")
+        self._script = None if self.tag else JobScript.of_parent()
         slots = _read_node_file()
         hosts = batch.choose_hosts(list(Counter(slots).items()), self.where)
         first_slot = {name: slot for slot, name in reversed(list(enumerate(slots)))}
@@ -105,17 +116,31 @@ class Pbs(InAllocation):
             (folder / "input" / name).unlink()
 
     def remembered(self) -> dict[str, Any]:
-        return super().remembered() | {"folder": str(self._folder)}
+        return super().remembered() | {"folder": str(self._folder), "script": self._script}
 
     def resume(self, job: str, key: bytes, remembered: dict[str, Any], progress: Progress) -> None:
         super().resume(job, key, remembered, progress)
         self._folder = Path(remembered["folder"])
+        if script := remembered.get("script"):
+            self._script = JobScript(*script)
+
+    def looks_suspended(self) -> bool:
+        return bool(self._script and self._script.is_stopped())
+
+    def is_suspended(self) -> bool:
+        with contextlib.suppress(TMError):  # This machine may lack the command.
+            result = batch.ask(["qstat", "-f", self._allocation])
+            return bool(re.search(r"^ +job_state = [SU]", result.stdout, re.M))
+        return False
+
+    def explain_losses(self) -> Ended | None:
+        return _ALLOCATION_ENDED if self._script and self._script.has_ended() else None
 
     def _ask_if_ended(self) -> Ended | None:
         result = batch.ask(["qstat", "-f", self._allocation])
         is_gone = result.returncode != 0 and _JOB_IS_GONE.search(result.stderr)
         if is_gone or re.search(r"^ +job_state = [CEF]", result.stdout, re.M):
-            return Ended("killed", "its PBS allocation has ended")
+            return _ALLOCATION_ENDED
         return None
 
     def poll(self, progress: Progress) -> Ended | None:
@@ -179,7 +204,7 @@ class Pbs(InAllocation):
             raise TMError(batch.complaint(result))
 
     def _prepare_folder(self, job: str, key: bytes, parcel: Parcel) -> Path:
-        arguments = serve_arguments(job, self, "--label")
+        arguments = serve_arguments(job, self, *_session_options(), "--label")
         if self.where.sister:
             command = [self.where.sister, *arguments]
         else:
@@ -251,6 +276,15 @@ def _spawner(host: str, slot: int) -> list[str]:
     if shutil.which("pbs_tmrsh"):
         return ["pbs_tmrsh", host]
     raise TMError("neither pbsdsh nor pbs_tmrsh is on PATH; add the bin folder of PBS to it")
+
+
+def _session_options() -> list[str]:
+    """PBS follows the session that it makes for a sister, so tasks stay in that. One on a terminal
+    cannot, and is attached. Torque has no pbs_attach."""
+    if not (program := shutil.which("pbs_attach")):
+        return ["--keep-session"]
+    line = f'exec {shlex.quote(program)} -j "$PBS_JOBID" -m "$PBS_MOMPORT" -p "$1"'
+    return ["--keep-session", "--attach-with", line]
 
 
 def _exports(*names: str) -> str:

@@ -71,6 +71,8 @@ class Job:
         self.network = network
         self.state = "pending"
         self.suspended = False
+        # Whether the scheduler has suspended it.
+        self.is_held = False
         # How it is to end, from the moment that that is decided; and how it did.
         self.ending: JobEnd | None = None
         self.end_result: JobEnd | None = None
@@ -230,6 +232,10 @@ class Job:
         self.state = "suspended" if suspended else "running"
         self._review_work()
 
+    def set_held(self, is_held: bool) -> None:
+        self.is_held = is_held
+        self._review_work()
+
     def pause_tasks(self, spans: Sequence[Span], paused: bool, done: Callable[[], None]) -> None:
         if paused:
             self.origin.scatter(Suspend(0, False), spans, done=lambda _: done())
@@ -238,10 +244,16 @@ class Job:
             self.origin.scatter(Resume(), [] if self.suspended else spans, done=lambda _: done())
 
     def end(
-        self, state: str, status: int, reason: str | None, grace: float | None, warn: bool = True
+        self,
+        state: str,
+        status: int,
+        reason: str | None,
+        grace: float | None,
+        warn: bool = True,
+        is_passed_on: bool = False,
     ) -> None:
         """Ends every process. Later calls can only shorten the grace. Without `warn`, the
-        processes have had their TERM from the scheduler."""
+        processes have had their TERM from the scheduler. If it `is_passed_on`, some may have."""
         if grace is None:
             grace = max((work.grace for work in self.work), default=DEFAULT_GRACE)
         kill_at = self.network.now() + grace
@@ -260,7 +272,9 @@ class Job:
         # A sister that is never linked is never told to leave, and would be waited for.
         patience = LAST_CHANCE if self._runs_at_once else 0
         self.membership.lose_absent("the job ended before it joined", patience)
-        self.origin.scatter(Finish(grace, warn), self.everyone, done=self._on_finished)
+        self.origin.scatter(
+            Finish(grace, warn, is_passed_on), self.everyone, done=self._on_finished
+        )
 
     def _on_finished(self, gather: Gather) -> None:
         assert self.ending

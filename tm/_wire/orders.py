@@ -349,6 +349,8 @@ class Selection(Part, tag=51):
 class Signal(Order, tag=52):
     number: int
     all_processes: bool
+    # One of tm's processes was sent it, so the scheduler may be sending it to the tasks as well.
+    is_passed_on: bool = False
 
 
 class Signalled(Answer, tag=53): ...
@@ -358,6 +360,8 @@ class Terminate(Order, tag=54):
     """TERM, grace, KILL. May answer with `Leftovers`."""
 
     grace: float
+    # As in `Signal`.
+    is_passed_on: bool = False
 
 
 class Finish(Order, tag=55):
@@ -366,6 +370,7 @@ class Finish(Order, tag=55):
 
     grace: float
     warn: bool
+    is_passed_on: bool = False
 
 
 class Suspend(Order, tag=56):

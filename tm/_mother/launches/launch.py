@@ -241,7 +241,7 @@ class Launch:
         """Ends the tasks as `tm kill` would. A second call, with a shorter grace, hastens it."""
         if self.mark_ending(ending) or (grace is not None and self.running):
             self._awaited += 1
-            order = Terminate(self.grace if grace is None else grace)
+            order = Terminate(self.grace if grace is None else grace, ending == "cancelled")
             spans = self.hosts()
             # Tasks that are saving their work keep the scheduler's grace, and get no second TERM.
             if ending in ("failure", "abort") and (parting := self.job.parting_hosts()):
@@ -255,7 +255,7 @@ class Launch:
         self._gathered()
 
     def signal(self, number: int) -> None:
-        self.job.origin.scatter(Signal(number, False), self.hosts())
+        self.job.origin.scatter(Signal(number, False, is_passed_on=True), self.hosts())
 
     def pause(self, paused: bool, done: Callable[[], None]) -> None:
         self.set_paused(paused)
@@ -267,7 +267,8 @@ class Launch:
 
     def review(self) -> None:
         if self._countdown:
-            self._countdown.run(bool(self.running) and not (self._paused or self.job.suspended))
+            is_stopped = self._paused or self.job.suspended or self.job.is_held
+            self._countdown.run(bool(self.running) and not is_stopped)
 
     def _finish_if_over(self) -> None:
         if not self.running and not self._awaited and self in self.job.work:

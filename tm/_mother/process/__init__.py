@@ -67,7 +67,7 @@ def main() -> NoReturn:
         revive(sys.argv[2])
     folder = sys.argv[1] if sys.argv[1:] else None
     if not folder:
-        if os.getsid(0) != os.getpid():
+        if os.getpgrp() != os.getpid():
             os.setsid()  # Not every Python can do this for us as it spawns.
         os.set_inheritable(_runtime.CHANNEL_FD, False)
         os.closerange(_runtime.CHANNEL_FD + 1, 1 << 16)

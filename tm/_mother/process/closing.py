@@ -45,6 +45,7 @@ class Closing:
         self._failure: Ending | None = None
         # Whether no task was running when the job was told to end.
         self._was_idle = False
+        self._told: Ended | None = None
 
     def watch(self, job: Job, growing: Growing) -> None:
         self._job, self._growing = job, growing
@@ -72,7 +73,8 @@ class Closing:
         if number in CHECKPOINT_SIGNALS:
             # It was meant for the script that we stand in for.
             if self._job and self._charge.is_batch_script:
-                self._job.origin.scatter(Signal(number, False), self._job.everyone)
+                order = Signal(number, False, is_passed_on=True)
+                self._job.origin.scatter(order, self._job.everyone)
             return
         if number in keeper.SHUTDOWN_SIGNALS and self._outlives_this_machine():
             keeper.step_down()
@@ -83,11 +85,19 @@ class Closing:
                 name = signal.Signals(number).name
                 self._end("killed", EXIT_KILLED, f"mother superior was sent {name}", None)
 
-        if self._progress.is_running and self._cluster.grace_after_term is None:
+        if number == signal.SIGTERM and self._progress.is_running and self._cluster.sent_term:
+            self._end_as_told(self._cluster.sent_term)
+        elif self._progress.is_running and self._cluster.grace_after_term is None:
             # If it is the scheduler's, the tasks have had it too, and get the scheduler's grace.
             self._driver.poll_now(end)
         else:
             end()
+
+    def _end_as_told(self, ended: Ended) -> None:
+        """The scheduler has sent TERM to only some hosts' tasks, and we send it to the rest."""
+        if (job := self._job) and (not job.ending or job.ending.state == "lost"):
+            self._told = ended
+            job.end(ended.state, EXIT_KILLED, ended.reason, ended.grace, is_passed_on=True)
 
     def _end(
         self, state: str, status: int, reason: str | None, grace: float | None, warn: bool = True
@@ -133,6 +143,8 @@ class Closing:
         return ending.with_remarks([*remarks, unreached, left_behind])
 
     def _likeliest_cause(self, job: Job, end: JobEnd) -> Ending:
+        if self._told:
+            return Ending.by_scheduler(self._told)
         progress, absence = self._progress, self._links.absence
         ending, was_idle = Ending(end.state, end.exit_status, end.reason), self._was_idle
         link_silence = Timing(self._cluster.where.host_timeout).link_silence
@@ -147,6 +159,8 @@ class Closing:
         # We only saw a signal, or tasks or hosts go; the scheduler knows why.
         was_killed_by_user = ending.state == "killed" and not ending.reason
         ended = None if self._has_moved_on() else self._driver.ended
+        if not ended and job.origin.lost and not self._has_moved_on():
+            ended = self._driver.cause_of_losses
         if ended and not was_killed_by_user and progress.is_running:
             return Ending.by_scheduler(ended)
         if self._charge.is_batch_script and progress.creator.gone and ending.state != "killed":

@@ -95,6 +95,7 @@ class Driver(threading.Thread):
         self.cluster = cluster
         # What the scheduler says of the job's end, and what could not be cleared away.
         self.ended: Ended | None = None
+        self.cause_of_losses: Ended | None = None
         self.left_behind: str | None = None
         # While she reaches no host, the scheduler is asked whether it has suspended them.
         self.is_cut_off = False
@@ -136,6 +137,7 @@ class Driver(threading.Thread):
                 pass
         try:
             self.ended = self.cluster.stop() or self.ended
+            self.cause_of_losses = self.cluster.explain_losses()
         except (TMError, OSError) as error:
             self.left_behind = str(error)
         finally:
@@ -155,6 +157,10 @@ class Driver(threading.Thread):
         if not self.ended and (ended := self.cluster.poll(self._progress)):
             self.ended = ended
             self._inbox.post(lambda listener: listener.on_scheduler_ended(ended))
-        self.is_suspended = self.is_cut_off and self.cluster.is_suspended()
+        is_suspended = self.cluster.looks_suspended()
+        is_suspended = is_suspended or (self.is_cut_off and self.cluster.is_suspended())
+        if is_suspended != self.is_suspended:
+            self.is_suspended = is_suspended
+            self._inbox.post(lambda listener: listener.on_suspension(is_suspended))
         if then:
             self._inbox.post(lambda _: then())

@@ -66,6 +66,7 @@ class Growing:
         job.on_parting.append(self._on_parting)
         job.on_loss.append(self._on_loss)
         job.on_resize.append(self._review_soon)
+        job.membership.is_suspended = self._is_suspended
         job.is_lent = lambda host: self._allocation_of(host) is not None
 
     def resume(self) -> None:
@@ -272,6 +273,13 @@ class Growing:
     def _allocation_of(self, host: int) -> Growth | None:
         growth = self._growths.get(self._members[host].growth)
         return growth if growth and isinstance(growth.cluster, BatchCluster) else None
+
+    def _is_suspended(self, host: int) -> bool:
+        growth = self._allocation_of(host)
+        return growth.is_suspended if growth else self._job.is_held
+
+    def has_suspects(self, growth: Growth) -> bool:
+        return any(map(self._job.membership.is_suspect, list(growth.indexes.values())))
 
     def _on_parting(self, host: int) -> None:
         if self._allocation_of(host) and not self._job.ending:

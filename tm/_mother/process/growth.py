@@ -18,7 +18,9 @@ from tm._wire.calls import Waiting
 
 
 class Listener(Protocol):
-    """Is called in the trio program."""
+    """Is called in the trio program, but for `has_suspects`."""
+
+    def has_suspects(self, growth: Growth) -> bool: ...
 
     def on_submitted(self, growth: Growth) -> None: ...
 
@@ -49,7 +51,7 @@ class Growth(Muster):
         self.remembered: dict[str, Any] | None = None
         # The job's index of each host that it has taken in, by the cluster's.
         self.indexes: dict[int, int] = {}
-        self.is_over = False
+        self.is_over = self.is_suspended = False
         self._listener = listener
         self._inbox = inbox
         self._waits_for = ""
@@ -107,6 +109,8 @@ class Growth(Muster):
             try:
                 if not ended and (ended := self.cluster.poll(self)):
                     self._post(partial(self._listener.on_ended, ended))
+                is_silent = self._listener.has_suspects(self)
+                self.is_suspended = is_silent and self.cluster.is_suspended()
             except (TMError, OSError) as error:
                 ended = Ended("failed", str(error))
                 self._post(partial(self._listener.on_ended, ended))

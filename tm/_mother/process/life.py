@@ -246,6 +246,10 @@ class Life:
         tell_creator = self._charge.progress.running
         self._recorder.update(tell_creator, contact=contact, mother=mother, **fields)
 
+    def on_suspension(self, is_suspended: bool) -> None:
+        if self._job:
+            self._job.set_held(is_suspended)
+
     # The end
 
     def on_cluster_failed(self, error: BaseException) -> None:

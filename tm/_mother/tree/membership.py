@@ -57,6 +57,8 @@ class Membership:
         self.on_parting: Callable[[int], None] = lambda host: None
         # Whether the hosts may well be alive even though none of them answers.
         self.is_excused: Callable[[], bool] = lambda: False
+        # Whether the scheduler has suspended that host's allocation.
+        self.is_suspended: Callable[[int], bool] = lambda host: False
         self.on_superseded: Callable[[], None] = lambda: None
         self.is_job_ending = False
         self._names = names
@@ -104,6 +106,9 @@ class Membership:
     def is_cut_off(self) -> bool:
         """Whether she has had a root, and has none now."""
         return self._alone_timer is not None
+
+    def is_suspect(self, host: int) -> bool:
+        return host in self._suspects
 
     def parent(self, host: int) -> int | None:
         member = self.members[host]
@@ -319,6 +324,7 @@ class Membership:
 
     def _lose_if_to_blame(self, host: int) -> None:
         is_excused = (self.is_cut_off and self.is_excused()) or self._is_deputy_of_few()
+        is_excused = is_excused or (self.is_suspended(host) and not self.is_job_ending)
         if self._linker.searches[host].failure and not is_excused:
             self.lose(host, f"it was silent for {self._timing.host_timeout:g} s", is_silent=True)
 
