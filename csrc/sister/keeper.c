@@ -22,15 +22,23 @@ keeper_notes *keeper_notes_new(size_t count) {
     return shared == MAP_FAILED ? NULL : shared;
 }
 
-/* Until it is reaped here the daemon's pid cannot be reused, so plain kill is safe. */
-static int wait_for(int daemon, const keeper_notes *notes) {
+static bool is_suspended(int leader) {
+    process found;
+    return leader && process_read(leader, &found) && found.state == 'T';
+}
+
+/* Until it is reaped here the daemon's pid cannot be reused, so plain kill is safe. `leader`,
+ * unless 0, is our parent, which shares the scheduler's session with the daemon. */
+static int wait_for(int daemon, const keeper_notes *notes, bool passes_term, int leader) {
     sigset_t all;
     sigfillset(&all);
     bool is_stopped = false;
     for (double stopped_for = 0;;) {
         int number = sigtimedwait(&all, NULL, is_stopped ? &TICK : NULL), status;
         if (number < 0 && errno == EAGAIN) stopped_for += (double)TICK.tv_nsec / 1e9;
-        if (number == SIGTERM) kill(daemon, SIGTERM);
+        if (is_stopped && is_suspended(leader)) stopped_for = 0;
+        if (number == SIGTERM && passes_term) kill(daemon, SIGTERM);
+        if (leader && getppid() != leader) kill(daemon, SIGKILL);
         for (int pid; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
             if (pid != daemon) continue;
             if (WIFEXITED(status)) return WEXITSTATUS(status);
@@ -45,19 +53,20 @@ static int wait_for(int daemon, const keeper_notes *notes) {
 }
 
 bool keeper_leave_strangers(boot *boot, int null) {
-    if (!has_children()) return true;
+    if (!boot->keeps_session && !has_children()) return true;
     int parent = getpid(), child = fork();
     if (child < 0) return false;
     if (!child) {
         /* Our launcher knows only the parent's pid, so KILL to that must end this process. */
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        prctl(PR_SET_PDEATHSIG, boot->keeps_session ? SIGHUP : SIGKILL);
         if (getppid() != parent) _exit(EXIT_NOT_STARTED);
         return true;
     }
     explicit_bzero(boot->key, sizeof boot->key);
     dup2(null, STDIN_FILENO);
     dup2(null, STDOUT_FILENO);
-    _exit(wait_for(child, &(keeper_notes){0}));
+    /* A scheduler sends TERM to the daemon too, which has to see who has sent it. */
+    _exit(wait_for(child, &(keeper_notes){0}, !boot->keeps_session, 0));
 }
 
 static bool make_folder(const boot *boot, const char *folder) {
@@ -78,6 +87,7 @@ int keeper_run(boot *boot, keeper_notes *notes, int null) {
     if (!make_folder(boot, folder)) return EXIT_NOT_STARTED;
     notes->has_folder = true;
     prctl(PR_SET_CHILD_SUBREAPER, 1);
+    int leader = boot->keeps_session ? getppid() : 0;
     int keeper = getpid(), daemon = fork(), status = EXIT_NOT_STARTED;
     if (!daemon) _exit(daemon_run(boot, folder, notes, keeper, null));
     if (daemon < 0) {
@@ -88,7 +98,8 @@ int keeper_run(boot *boot, keeper_notes *notes, int null) {
             dup2(null, STDIN_FILENO);
             dup2(null, STDOUT_FILENO);
         }
-        status = wait_for(daemon, notes);
+        if (leader) setsid();
+        status = wait_for(daemon, notes, true, leader);
     }
     if (!notes->has_cleaned_up) purge();
     if (notes->has_folder) folder_remove(folder);

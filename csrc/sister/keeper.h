@@ -1,5 +1,8 @@
 /* A sister is two processes: the daemon, and its small parent, the keeper. Both are subreapers, and
- * whichever outlives the other ends the job's processes and removes the folder. */
+ * whichever outlives the other ends the job's processes and removes the folder.
+ *
+ * A scheduler kills its whole session at once. With `keeps_session` the keeper therefore leaves
+ * that, to end the processes that have left it too, and a third process stays as its leader. */
 #ifndef TM_SISTER_KEEPER_H
 #define TM_SISTER_KEEPER_H
 #include "sister/boot.h"
@@ -19,8 +22,9 @@ typedef volatile struct {
 /* Returns NULL with errno. */
 keeper_notes *keeper_notes_new(size_t count);
 /* A process keeps its children across exec, such as what a login script has put in the background.
- * They and their orphans would pass for the job's. If there are any, this returns in a new child,
- * and the parent only passes on TERM and the exit status. Returns false with errno. */
+ * They and their orphans would pass for the job's. If there are any, or with `keeps_session`, this
+ * returns in a new child, and the parent only passes on TERM and the exit status. Returns false
+ * with errno. */
 bool keeper_leave_strangers(boot *boot, int null);
 /* Makes this process a keeper, and returns the status to exit with. `null` is /dev/null. */
 int keeper_run(boot *boot, keeper_notes *notes, int null);
