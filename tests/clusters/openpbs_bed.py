@@ -79,6 +79,9 @@ class OpenPbsBed(AnyPbsBed):
     def qmgr(self, *commands):
         self.as_root("qmgr", "-a", input="\n".join(commands))
 
+    def address(self, host):
+        return f"{NETWORK}.{self.hosts.index(host) + 1}"
+
     def queue(self):
         return self.run("qselect").stdout.split()
 

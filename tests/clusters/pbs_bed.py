@@ -6,9 +6,10 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+from tests.clusters.pbs_stand_in.chunks import ADDRESSES
 from tests.clusters.sandboxed_bed import SandboxedBed
 
-STAND_IN = Path(__file__).with_name("pbs_stand_in.py")
+STAND_IN = Path(__file__).with_name("pbs_stand_in")
 
 
 class AnyPbsBed(SandboxedBed):
@@ -21,6 +22,9 @@ class AnyPbsBed(SandboxedBed):
     flavour: str
     is_real: bool
     programs: Path
+
+    def address(self, host):
+        raise NotImplementedError
 
     def queue(self):
         """The ids of the jobs that PBS has not finished with."""
@@ -74,7 +78,7 @@ class AnyPbsBed(SandboxedBed):
         if self.flavour == "torque":
             request = "nodes=" + "+".join(hosts)
         else:
-            request = "select=" + "+".join(f"1:host={host}" for host in hosts)
+            request = "select=" + "+".join(f"1:host={host.partition('.')[0]}" for host in hosts)
         return self.qsub(script, "-l", request, output="lent.out")
 
     def leftovers(self):
@@ -94,11 +98,18 @@ class PbsBed(AnyPbsBed):
     def start(self):
         self.programs = self.make_folder("pbs")
         stand_in = [sys.executable, "-IS", str(STAND_IN), str(self.programs), self.flavour]
-        for command in ("qsub", "qstat", "qdel", "qrls", self._spawner):
+        attach = ["pbs_attach"] if self.flavour == "openpbs" else []
+        for command in ("qsub", "qstat", "qdel", "qrls", "qsig", self._spawner, *attach):
             self.write_script(f"pbs/{command}", f'exec {shlex.join(stand_in)} {command} "$@"')
         self.env["PATH"] = f"{self.programs}:{self.env['PATH']}"
+        names = "".join(f"{self.address(host)} {host}\n" for host in ADDRESSES)
+        (self.programs / "hosts").write_text(Path("/etc/hosts").read_text() + names)
+        self.as_root("mount", "--bind", self.programs / "hosts", "/etc/hosts")
         self.serve(*stand_in, "server", user=True)
         self.until(lambda: self.run("qstat", status=None).returncode == 0)
+
+    def address(self, host):
+        return ADDRESSES[host]
 
     def queue(self):
         return self.run("qstat").stdout.split()
