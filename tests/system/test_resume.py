@@ -121,6 +121,31 @@ def test_python_tells_needs_apart_and_guards_its_log(job):
     assert [task.stdout for task in job.map(commands, joblog="log", resume=True)] == [b"4\n" * 4]
     with pytest.raises(tm.UsageError, match="also the job log"):
         list(job.map(["true"], joblog="log", output="log"))
+    with pytest.raises(tm.UsageError, match="also the job log"):
+        list(job.map(["true"], joblog="node1.log", output="{host}.log"))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "--joblog x --output x",
+        "--joblog x >x",
+        "--results x >>x",
+        "--joblog node1 --output {host}",
+        "--results node0-2 --output {host}-{n}",
+        "--joblog JOB --output {job}",
+    ],
+)
+def test_output_may_not_go_to_the_sweeps_own_files(shell, tmp_path, words):
+    line = f"tm map --param n=2 {words.replace('JOB', shell.id)} -- echo {{n}}"
+    assert " is also " in shell.call("sh", "-c", line, cwd=tmp_path, status=2).stderr
+
+
+def test_a_job_log_on_stdout_and_the_output_do_not_overwrite_each_other(shell, tmp_path):
+    line = "tm map --param n=1..3 --joblog /dev/stdout -- echo {n} >x"
+    shell.call("sh", "-c", line, cwd=tmp_path)
+    found = [json.loads(line) for line in (tmp_path / "x").read_text().splitlines()]
+    assert sorted(found[::2]) == [1, 2, 3] and len(found) == 6
 
 
 @pytest.mark.filterwarnings("ignore:tm. skipping")

@@ -140,7 +140,10 @@ class Mapping:
     def start(self, connection: Connection, commands: Any) -> Sweep:
         """The caller waits for the sweep's news, and closes it. Without `commands` it adds them."""
         remaining = None if commands is None else iter(commands)
-        notes = self._log.notes if self._log else None
+        notes = None
+        if self._log:
+            self._own_files.check_with(connection)
+            notes = self._log.notes
         self._sweep = Sweep(connection, self._spec, self._retries, {self._need: ""}, notes)
         if remaining is not None and _stays_on_its_thread(commands):
             self._remaining = remaining

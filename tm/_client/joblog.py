@@ -12,7 +12,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from tm._client.items import Figures, Item
-from tm._client.locks import lock
+from tm._client.locks import lock, refuse_if_printed_to
 from tm._client.notes import Folder, Notes
 from tm._client.recovering import Recovery, folders_of
 from tm._client.successes import Successes, digest, identify, identify_item
@@ -70,6 +70,7 @@ class JobLog:
             if any(os.path.sameopenfile(self._fd, fd) and not os.isatty(fd) for fd in inputs):
                 raise UsageError(f"the job log {path} is the list of commands itself")
             if is_file := stat.S_ISREG(os.fstat(self._fd).st_mode):
+                refuse_if_printed_to(self._fd, path, f"the job log {path}")
                 # Sweeps may append side by side. One that resumes would repeat what others run.
                 lock(self._fd, f"the job log {path}", alone=resume)
             size = os.fstat(self._fd).st_size

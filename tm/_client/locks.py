@@ -1,4 +1,4 @@
-"""Keeps a second sweep away from a sweep's job log and table of results."""
+"""Keeps other writers away from a sweep's job log and table of results."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import errno
 import fcntl
 import os
 import struct
+from contextlib import suppress
 
 from tm._errors import UsageError
 from tm._warnings import warn
@@ -23,6 +24,17 @@ def lock(fd: int, name: str, alone: bool) -> None:
             raise UsageError(f"{name} is in use by another `tm map` ({_holder(fd)})") from None
         if alone:
             warn(f"cannot lock {name} against a second sweep: {error.strerror}")
+
+
+def refuse_if_printed_to(fd: int, path: str, name: str) -> None:
+    """For a regular file. A path such as /dev/stdout asks for the mixture, so there we only keep
+    what is printed from overwriting the file's lines."""
+    for stream, called in ((1, "stdout"), (2, "stderr")):
+        with suppress(OSError):  # It may be closed, and the file may then have its number.
+            if fd != stream and os.path.sameopenfile(fd, stream):
+                if not path.startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")):
+                    raise UsageError(f"{name} is also where {called} goes")
+                fcntl.fcntl(stream, fcntl.F_SETFL, fcntl.fcntl(stream, fcntl.F_GETFL) | os.O_APPEND)
 
 
 def _holder(fd: int) -> str:

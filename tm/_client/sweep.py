@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import stat
+from contextlib import suppress
 from contextvars import copy_context
 from time import monotonic
 
@@ -95,18 +96,26 @@ class OwnFiles:
             for fd, role in descriptors.items()
             if stat.S_ISREG((found := os.fstat(fd)).st_mode)
         }
-        if shared := spec.options.output:
-            self.check(os.fsdecode(os.path.join(spec.cwd, shared.replace(b"{brace}", b"{"))))
+        self._paths = "\n".join(os.readlink(f"/proc/self/fd/{fd}") for fd in descriptors)
+        self._hosts: list[str] = []  # those whose names are in the paths
+        pattern = spec.options.output
+        self._shared = os.fsdecode(pattern and os.path.join(spec.cwd, pattern))
+        self.check(self._shared.replace("{brace}", "{"))
+
+    def check_with(self, connection: Connection) -> None:
+        """Once the job is known, and with it what `{job}` and `{host}` can be."""
+        if self._roles:
+            self._hosts = [name for name in connection.settings.names if name in self._paths]
+            self.check(self._shared.replace("{job}", connection.job).replace("{brace}", "{"))
 
     def check(self, output: str | None) -> None:
         if not (output and self._roles):
             return
-        try:
-            found = os.stat(os.path.expanduser(output))
-        except OSError:
-            return
-        if role := self._roles.get((found.st_dev, found.st_ino)):
-            raise UsageError(f"the output file {output} is also {role}")
+        for path in {output, *(output.replace("{host}", name) for name in self._hosts)}:
+            with suppress(OSError):
+                found = os.stat(os.path.expanduser(path))
+                if role := self._roles.get((found.st_dev, found.st_ino)):
+                    raise UsageError(f"the output file {path} is also {role}")
 
 
 def sweep_question(

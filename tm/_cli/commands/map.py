@@ -95,6 +95,7 @@ def run(args: Namespace) -> int:
     def sweep(connection: Connection, made: object) -> int:
         if made:
             plan.spec.forget_hosts()
+        own_files.check_with(connection)
         work = Sweep(connection, plan.spec, retries, plan.needs, log.notes if log else None)
         return Progress(work, plan, how, log, results, own_files).see_through()
 

@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 
 from tm._client.items import Figures, Item
-from tm._client.locks import lock
+from tm._client.locks import lock, refuse_if_printed_to
 from tm._client.successes import digest
 from tm._errors import TMError, UsageError
 from tm._files.cells import as_text
@@ -103,6 +103,7 @@ class Results:
         if stat.S_ISREG(found.st_mode):
             if any(os.path.sameopenfile(fd, other) for other in others):
                 raise UsageError(f"--results would overwrite {path}, which the sweep reads")
+            refuse_if_printed_to(fd, path, f"the table {path}")
             lock(fd, f"the table {path}", alone=True)
             if not os.path.samestat(found, os.stat(path)):
                 os.close(fd)  # The sweep that had it has just replaced it.
