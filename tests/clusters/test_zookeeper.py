@@ -27,8 +27,9 @@ from tests.registry_contract import (
     finish,
     writing_process,
 )
+from tm._client import killing
 from tm._errors import TMError
-from tm._records import disk, new_header, open_registry
+from tm._records import disk, new_header, open_registry, unconfirmed
 from tm._records.zookeeper import connection, mirror
 
 JAR = Path("/usr/share/java/zookeeper.jar")
@@ -156,6 +157,23 @@ def states(registry):
 
 def await_state(registry, state):
     eventually(lambda: states(registry) == {"j1": state})
+
+
+def test_kill_on_another_machine_names_unconfirmed_hosts(registry, elsewhere, monkeypatch):
+    writer = create(registry)
+    left = {"key": KEY.hex(), "until": time.time() + 600, "sisters": [["h2", []]]}
+    unconfirmed.write(registry.folder("j1"), left)
+    writer.add_tasks([(["true"], [[2, 1, "h2", 1, 9, "lost", None]])])
+    finish(writer)
+    assert KEY.hex() not in str(elsewhere.wait("j1", 30))
+    monkeypatch.setenv("TM_HOME", elsewhere.home)
+    with pytest.raises(TMError, match="may still be running on h2"):
+        killing.kill("j1")
+    with pytest.raises(TMError, match="may still be running on h2"):
+        killing.kill_task("j1", 2, None, None)
+    unconfirmed.write(registry.folder("j1"), left | {"sisters": []})
+    registry.send_again("j1")
+    killing.kill("j1")
 
 
 def test_another_machine_follows_a_job_and_removes_it(registry, elsewhere, zk, root):

@@ -17,7 +17,7 @@ import pytest
 
 from tests.registry_contract import KEY, RegistryContract, create, finish, writing_process
 from tm._errors import TMError, UsageError
-from tm._records import Registry, config, disk, lease, open_registry
+from tm._records import Registry, config, disk, lease, open_registry, unconfirmed
 from tm._records import registry as registry_module
 from tm._records import writer as writer_module
 from tm._records.header import loss
@@ -254,6 +254,17 @@ def test_only_room_is_waited_for_without_end(registry, monkeypatch, number, wait
         found.append(writer.is_behind)
     assert found == waits
     assert registry.find("j1").get("log_lost") == (None if waits[-1] else 4)
+
+
+@pytest.mark.parametrize(("seconds", "stays"), [(100, True), (-1, False)])
+def test_a_reader_removes_the_key_for_lost_hosts_once_it_is_useless(registry, seconds, stays):
+    writer = create(registry)
+    left = {"key": KEY.hex(), "until": time.time() + seconds, "sisters": [["h2", []]]}
+    unconfirmed.write(registry.folder("j1"), left)
+    writer.update(cluster="ssh")
+    writer.end("failed", 255, "at its end, h2 could not be told to end its tasks")
+    registry.headers()
+    assert part(registry, unconfirmed.FILE).exists() == stays
 
 
 @pytest.mark.parametrize(("attached", "end"), [(False, ("failed", 255)), (True, ("completed", 0))])

@@ -19,6 +19,7 @@ from tm._errors import TM_ENOTCONNECTED, TM_ENOTFOUND, TMError
 from tm._files.hostlist import fold
 from tm._launch import checks
 from tm._output import summary
+from tm._printable import printable
 from tm._records import ENDED_STATES, Header, Registry, open_registry, unconfirmed
 from tm._records.header import loss
 from tm._wire.calls import (
@@ -66,7 +67,17 @@ def kill(
         folder = registry.folder(header["id"])
     if header["state"] not in ENDED_STATES or header["state"] == "lost":
         _kill(header, grace, on_left, say)
+    if hosts := unconfirmed.hosts_in(header):
+        raise _only_elsewhere(header, hosts)
     _confirm_lost_hosts(folder, say)
+
+
+def _only_elsewhere(header: Header, hosts: list[str]) -> TMError:
+    return TMError(
+        f"the tasks of job {header['id']} may still be running on {printable(fold(hosts))}. "
+        "`tm kill` can tell them to end only on the machine that made the job",
+        TM_ENOTCONNECTED,
+    )
 
 
 def _confirm_lost_hosts(folder: str, say: Callable[[str], None], host: str | None = None) -> None:
@@ -224,9 +235,12 @@ def kill_task(job: str, task: int, grace: float | None, on_left: OnLeft | None) 
     with open_registry() as registry:
         header = records.find(registry, job)
         if header["state"] in ENDED_STATES:
-            if unconfirmed.read(folder := registry.folder(header["id"])):
+            folder, elsewhere = registry.folder(header["id"]), unconfirmed.hosts_in(header)
+            if elsewhere or unconfirmed.read(folder):
                 for each in records.job_status(header["id"])["tasks"]:
                     if (each["id"], each["state"]) == (task, "lost"):
+                        if each["host"] in elsewhere:
+                            raise _only_elsewhere(header, [each["host"]])
                         _confirm_lost_hosts(folder, lambda text: None, each["host"])
             return
     with connected(header["id"]) as connection:

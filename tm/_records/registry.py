@@ -5,10 +5,10 @@ from __future__ import annotations
 import errno
 import os
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from tm._errors import TM_ENOTFOUND, TMError
-from tm._records import disk
+from tm._records import disk, unconfirmed
 from tm._records.header import (
     DamagedRecord,
     Header,
@@ -211,6 +211,9 @@ class Registry:
             os.rename(folder, hidden := self._hidden_folder())
         disk.remove_folder(hidden)
 
+    def send_again(self, id: str) -> None:
+        """Brings any copy of an ended job's record up to date."""
+
     def folder(self, id: str) -> str:
         """It exists from `create` to `remove`."""
         if not is_job_id(id):
@@ -278,6 +281,9 @@ class Registry:
         if has_ended(header):
             if header.get("orphan_timeout") and os.path.exists(checkpoints):
                 disk.remove_secrets(folder)
+            if header["cluster"] == "ssh" and header["reason"]:
+                with suppress(OSError, DamagedRecord):
+                    unconfirmed.read(folder)  # Its key goes, if nobody was left to remove that.
             return header
         # Before the lease, since the order is removed only once the lease is another's.
         is_queued = header.get("handle") and os.path.exists(os.path.join(folder, disk.ORDER))

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import json
 import os
+import time
 from contextlib import suppress
 
 from tm import _runtime
 from tm._errors import TMError
 from tm._records import disk
-from tm._records.header import decode_json, encode_json
+from tm._records.header import DamagedRecord, Header, decode_json, encode_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -28,11 +29,33 @@ ONCE = "--once"
 
 
 def read(folder: str) -> Unconfirmed | None:
+    """Removes a file whose time has passed, since its key is of no more use."""
     try:
         data = disk.read(os.path.join(folder, FILE))
     except FileNotFoundError:
         return None
-    return dict(decode_json(os.path.basename(folder), FILE, data))
+    left = dict(decode_json(os.path.basename(folder), FILE, data))
+    if time.time() > left["until"]:
+        write(folder, left | {"sisters": []})
+        return None
+    return left
+
+
+def public(folder: str) -> Header:
+    """What ZooKeeper's copy of the header says of them."""
+    with suppress(DamagedRecord):
+        if left := read(folder):
+            hosts = [name for name, _ in left["sisters"]]
+            return {"unconfirmed": {"hosts": hosts, "until": left["until"]}}
+    return {}
+
+
+def hosts_in(header: Header) -> list[str]:
+    """The reverse of `public`."""
+    match header.get("unconfirmed"):
+        case {"hosts": list(hosts), "until": float(until)} if time.time() <= until:
+            return list(map(str, hosts))
+    return []
 
 
 def write(folder: str, left: Unconfirmed) -> None:

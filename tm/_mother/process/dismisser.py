@@ -16,13 +16,14 @@ import trio
 
 from tm import _runtime
 from tm._clusters.base import Way
+from tm._errors import TMError
 from tm._mother.process.links import Links
 from tm._mother.tree.dismissals import TIME_TO_LEAVE, Dismissals
 from tm._mother.tree.membership import Membership
 from tm._mother.tree.origin import Origin
 from tm._mother.tree.roots import Roots
 from tm._native.core import Core
-from tm._records import unconfirmed
+from tm._records import open_registry, unconfirmed
 from tm._wire.frames import TERM_SHIFT, TERM_STEP
 from tm._wire.orders import Dropped, Linked
 from tm._wire.timing import Timing
@@ -70,6 +71,13 @@ def _dismissals(links: Links) -> Dismissals:
     return dismissals
 
 
+def _tell_other_machines(folder: str) -> None:
+    jobs, job = os.path.split(folder)
+    os.environ["TM_HOME"] = os.path.dirname(jobs)  # It may have been relative.
+    with suppress(TMError), open_registry() as registry:
+        registry.send_again(job)
+
+
 async def _dismiss(folder: str, left: Unconfirmed, is_once: bool) -> None:
     """Takes from `left` the sisters that confirm."""
     links = Links(Core(bytes.fromhex(left["key"])))
@@ -81,16 +89,21 @@ async def _dismiss(folder: str, left: Unconfirmed, is_once: bool) -> None:
     pending = dismissals.pending
     # A sister that is just leaving does not answer, and soon proves dead.
     earliest_end = trio.current_time() + TIME_TO_LEAVE
+    path = os.path.join(folder, unconfirmed.FILE)
+    was_noted = os.path.exists(path)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(links.run)
         while pending:
-            if time.time() > left["until"]:
+            # A `tm kill` removes the file if it was quicker. A deleted record says nothing.
+            is_settled = was_noted and not os.path.exists(path) and os.path.isdir(folder)
+            if is_settled or time.time() > left["until"]:
                 pending.clear()
             else:
                 await trio.sleep(GLANCE if is_once else SLOW_GLANCE)
             if len(pending) < len(left["sisters"]):
                 left["sisters"] = [(name, way) for name, way in sisters if way.label in pending]
                 unconfirmed.write(folder, left)
+                await trio.to_thread.run_sync(_tell_other_machines, folder)
             is_tried = all(each.has_failed and not each.has_heard for each in pending.values())
             if is_once and is_tried and trio.current_time() > earliest_end:
                 break

@@ -24,7 +24,7 @@ from typing import Any
 from kazoo import exceptions, security
 
 from tm._errors import TMError
-from tm._records import disk
+from tm._records import disk, unconfirmed
 from tm._records.header import (
     FORMAT,
     DamagedRecord,
@@ -162,8 +162,9 @@ class Nodes:
         old_manifest, status = self._get(job)
         stored = set(filter(_CHUNK_NAME.fullmatch, self._children(job)))
         header = read_header()
+        public = _public(header) | unconfirmed.public(folder)
         parts = {
-            "header": self._send(job, encode_json(_public(header)), stored),
+            "header": self._send(job, encode_json(public), stored),
             "hosts": self._send(job, disk.read(os.path.join(folder, disk.HOSTS)), stored),
             "tasks": self._send(job, disk.read(os.path.join(folder, disk.TASKS)), stored),
         }

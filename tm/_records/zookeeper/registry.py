@@ -16,7 +16,7 @@ from tm._records.succession import Remains
 from tm._records.tables import Host, Task, decode_hosts, decode_tasks
 from tm._records.writer import Writer
 from tm._records.zookeeper.address import Address, Unreachable
-from tm._records.zookeeper.mirror import Mirror, is_unsent, mark_sent
+from tm._records.zookeeper.mirror import Mirror, is_unsent, mark_sent, mark_unsent
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -137,6 +137,10 @@ class ZooKeeperRegistry(Registry):
                 if self._nodes.has_writer(id):
                     raise
         self._nodes.remove(id)
+
+    def send_again(self, id: str) -> None:
+        mark_unsent(self.folder(id), self._address)
+        self._catch_up([self._local_header(id)])
 
     def _first_files(self, header: Header, key: bytes) -> dict[str, bytes]:
         return {**super()._first_files(header, key), disk.UNSENT: self._address.url.encode()}
