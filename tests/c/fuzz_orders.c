@@ -8,6 +8,8 @@
 #include "mock_host.h"
 #include <sys/stat.h>
 
+enum { SHORTEST_INPUT = 768 };
+
 static const wire_type *const ORDERS[] = {
     &TYPE_CREDIT,   &TYPE_FEED,     &TYPE_FIND_HOLDERS, &TYPE_RESIZE, &TYPE_FENCE,
     &TYPE_SIGNAL,   &TYPE_SUSPEND,  &TYPE_TERMINATE,    &TYPE_RESUME, &TYPE_LIST_PROCESSES,
@@ -94,8 +96,20 @@ static void give_order(slice *choices) {
     buffer_free(&parts.raw);
 }
 
+/* libFuzzer favours short inputs, which would end before their tasks had done anything. So each
+ * goes on with bytes that follow from it. */
+static slice lengthen(const char *data, size_t size) {
+    static buffer longer;
+    longer.size = 0;
+    buffer_append(&longer, data, size);
+    unsigned seed = 0;
+    for (size_t i = 0; i < size; i++) seed = 31 * seed + (unsigned char)data[i];
+    while (longer.size < SHORTEST_INPUT) buffer_append(&longer, &(char){(char)rand_r(&seed)}, 1);
+    return buffer_slice(&longer);
+}
+
 int LLVMFuzzerTestOneInput(const char *data, size_t size) {
-    slice choices = {data, size};
+    slice choices = lengthen(data, size);
     mock_begin(&choices, choose(&choices) % 2);
     for (int steps = 0; choices.size && steps < 200; steps++) {
         unsigned step = choose(&choices);
