@@ -1,9 +1,11 @@
 """However a job asks for GPUs, tm's ranks see those that srun's do."""
 
+import os
+
 import pytest
 
 from tests.clusters import suite
-from tests.clusters.slurm_bed import SlurmBed
+from tests.clusters.slurm_bed import PRETEND_GPUS, SlurmBed
 
 SHOW = "echo $SLURMD_NODENAME ${TM_LOCAL_RANK-$SLURM_LOCALID} $CUDA_VISIBLE_DEVICES"
 SHOW_ALL = f"{SHOW} $ROCR_VISIBLE_DEVICES"
@@ -113,3 +115,36 @@ class TestSlotsKeepTheirGpus(suite.LeavesNothing):
             tm run --job $job printenv CUDA_VISIBLE_DEVICES | sort | xargs
         """
         assert bed.batch(script, "-wn[1-2]", "-N2", "-n5", "--gpus-per-task=1") == f"{gpus}\n"
+
+
+class TwoSockets(SlurmBed):
+    """The first two GPUs are next to the second CPU, and the others next to the first."""
+
+    def _configuration(self):
+        text = super()._configuration().replace("task/none", "task/affinity")
+        return text.replace("CPUs=2", "Sockets=2 CoresPerSocket=1 ThreadsPerCore=1")
+
+    def serve(self, program, *arguments, **options):
+        if program == "slurmctld":
+            devices = zip(PRETEND_GPUS, (1, 1, 0, 0), strict=True)
+            text = "".join(f"Name=gpu File={path} Cores={core}\n" for path, core in devices)
+            (self._home / "gres.conf").write_text(text)
+        return super().serve(program, *arguments, **options)
+
+
+@pytest.mark.skipif(not {0, 1} <= os.sched_getaffinity(0), reason="Slurm binds to CPUs 0 and 1")
+def test_bindings_follow_the_nodes_sockets():
+    script = f"tm run sh -c '{SHOW}'; echo --; timeout 20 srun sh -c '{SHOW}'"
+    with TwoSockets(cpus=(2, 2), gpus=4) as bed:
+        for options, first_rank in [
+            ("--gpus-per-task=1 --gpu-bind=closest", "2"),
+            ("--gpus-per-task=2 --gpu-bind=verbose,closest", "2,3"),
+            ("--gpus-per-task=2 --gpu-bind=single:1", "2"),
+            ("--gpus-per-task=1 --gpu-bind=map_gpu:2,0", "2"),
+            ("--gpus-per-task=1 --gpu-bind=per_task:2", "0,2"),
+        ]:
+            salloc = ("salloc", "-N2", "--ntasks-per-node=2", *options.split())
+            ours, sruns = map(lines, bed.run(*salloc, "sh", "-c", script).stdout.split("--\n"))
+            assert ours == sruns and ours[0] == f"n1 0 {first_rank}", options
+        closest = ("-N1", "-n2", "--gpus-per-task=1", "--gpu-bind=closest")
+        assert lines(bed.batch(f"tm run sh -c '{SHOW}'", "-wn1", *closest)) == ["n1 0 2", "n1 1 0"]

@@ -3,12 +3,16 @@
 A step that names no GPUs inherits the job's request. A request for each node suits the sisters'
 step, but one for each task or for the whole job leaves a sister with only some of its node's GPUs.
 So the step asks for all that each node has, and tasks then get shares of that by slot.
+
+Under --gpu-bind a task's GPUs depend on its CPUs, on the site's gres.conf and on Slurm's version.
+So a short step of the job's own shape shows which GPUs each of its tasks gets.
 """
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from tm._clusters import batch
 from tm._clusters.base import GpuShares
@@ -24,6 +28,13 @@ _SIGN_OF_GPUS = re.compile(r"SLURM_\w*GPU\w*=|SLURM_TRES_PER_TASK=.*gpu")
 _NOT_BY_NODE = re.compile(r"^ +(TresPer(Job|Task|Socket)=\S*gpu|NtasksPerTRES[=:][1-9])", re.M)
 _BY_NODE = re.compile(r"^ +TresPerNode=(\S+)", re.M)
 _NODES_AND_GRES = re.compile(r"^ +Nodes=(\S+) CPU_IDs=\S* Mem=\S* GRES=(\S*)", re.M)
+# What --gpu-bind=verbose makes a task print: the GPUs that suit it, and those of its step.
+_BOUND = re.compile(r"^ *(\d+): gpu-bind: usable_gres=(0x\w+); bit_alloc=(0x\w+)", re.M)
+_PROBE_OPTIONS = (
+    *("--job-name=tm-gpus", "--no-kill", "--kill-on-bad-exit=0", "--mpi=none"),
+    *("--label", "--input=none"),
+)
+_DIVERTING = re.compile(r"SRUN_(OUTPUT|ERROR)|SLURM_(STD(OUT|ERR)MODE|BCAST|SRUN_MULTI)")
 # Far more than any node has slots, and little enough to expand.
 _MOST_REPEATS = 1 << 16
 
@@ -56,21 +67,72 @@ def requests_by_node(description: str) -> dict[str, tuple[str, ...]]:
 
 
 def shares(
-    components: list[Component], hosts: list[tuple[str, int]], slots: int | None
+    components: list[Component],
+    hosts: list[tuple[str, int]],
+    slots: int | None,
+    warn: Callable[[str], None] = lambda text: None,
 ) -> GpuShares:
     """Each slot's share of its host's GPUs; empty if every task is to see all of them."""
     binding_of: dict[str, str] = {}
+    by_srun: dict[str, list[list[int]]] = {}
     for component in components:
-        names = (name for name, _ in component.hosts)
-        binding_of |= dict.fromkeys(names, _binding(component.variables))
+        explicit = _explicit_binding(component.variables)
+        binding = explicit or _implied_binding(component.variables)
+        binding_of |= dict.fromkeys((name for name, _ in component.hosts), binding)
+        # Slurm also sets the variable for the binding that --gpus-per-task implies.
+        is_plain = binding == _implied_binding(component.variables) and "single" not in binding
+        if binding != "none" and not is_plain and "SLURM_JOB_ID" in component.variables:
+            by_srun = _ask_srun(component, binding, warn) | by_srun
     runs: GpuShares = []
     first_slot = 0
     for name, count in hosts:
-        by_slot = _divide(binding_of[name], slots or count)
+        by_slot = by_srun.get(name, [])[: slots or count]
+        if len(by_slot) < (slots or count):  # srun has no task in some slot's place.
+            by_slot = _divide(binding_of[name], slots or count)
         if not runs or by_slot != runs[-1][1]:
             runs.append((first_slot, by_slot))
         first_slot += len(by_slot)
     return runs if any(any(by_slot) for _, by_slot in runs) else []
+
+
+def _ask_srun(
+    component: Component, binding: str, warn: Callable[[str], None]
+) -> dict[str, list[list[int]]]:
+    """By node, the share of each of srun's tasks."""
+    group = [] if component.group is None else [f"--het-group={component.group}"]
+    srun = ["srun", *_PROBE_OPTIONS, *group, f"--gpu-bind=verbose,{binding}"]
+    env = {name: text for name, text in os.environ.items() if not _DIVERTING.fullmatch(name)}
+    command = ["/bin/sh", "-c", 'echo "$SLURMD_NODENAME"']
+    result = batch.ask([*srun, "--immediate", *command], env=env)
+    # Another step is in the way. Under --overlap, Slurm 22.05 can get `single` wrong.
+    if not result.stdout and "single" not in binding:
+        result = batch.ask([*srun, "--overlap", *command], env=env)
+    if complaint := re.search(r"error: (.+)", result.stderr):
+        warn(f"srun, on the GPU binding {binding}: {complaint[1]}")
+    return shares_shown(_describe(component.variables), result.stdout, result.stderr)
+
+
+def shares_shown(description: str, stdout: str, stderr: str) -> dict[str, list[list[int]]]:
+    """Reads what scontrol says of the job, and what the tasks of `_ask_srun` have printed."""
+    indexes_of = {
+        name: sorted(
+            index
+            for listed in re.findall(r"(?:^|,)gpu[^,]*\(IDX:([\d,-]+)\)", gres)
+            for first, last in re.findall(r"(\d+)(?:-(\d+))?", listed)
+            for index in range(int(first), int(last or first) + 1)
+        )
+        for nodes, gres in _NODES_AND_GRES.findall(description.partition("\nJobId=")[0])
+        for name, _ in hostlist.parse(nodes)
+    }
+    masks = {int(task): int(a, 16) & int(b, 16) for task, a, b in _BOUND.findall(stderr)}
+    places = {int(task): node for task, node in re.findall(r"^ *(\d+): (\S+)$", stdout, re.M)}
+    found: dict[str, list[list[int]]] = {}
+    for task, node in sorted(places.items()):
+        # A step's only task is not bound, and says nothing.
+        if mask := masks.get(task, 0 if len(places) > 1 else -1):
+            indexes = enumerate(indexes_of.get(node, ()))
+            found.setdefault(node, []).append([at for at, index in indexes if mask >> index & 1])
+    return found
 
 
 def _describe(variables: Mapping[str, str]) -> str:
@@ -83,12 +145,13 @@ def _describe(variables: Mapping[str, str]) -> str:
     return result.stdout
 
 
-def _binding(variables: Mapping[str, str]) -> str:
-    """The job's --gpu-bind, or the one that its other options imply."""
+def _explicit_binding(variables: Mapping[str, str]) -> str:
     for_gpus = re.search(r"(?:^|\+)(?:gres/)?gpu:([^+]+)", variables.get("SLURM_TRES_BIND", ""))
-    if explicit := variables.get("SLURM_GPU_BIND") or (for_gpus and for_gpus[1]):
-        if binding := re.sub(r"^verbose,?", "", explicit.lower()):
-            return binding
+    explicit = variables.get("SLURM_GPU_BIND") or (for_gpus[1] if for_gpus else "")
+    return re.sub(r"^verbose,?", "", explicit.lower())
+
+
+def _implied_binding(variables: Mapping[str, str]) -> str:
     # Both may count several types of GPU, as in `a100:1,v100:2`.
     counts = re.findall(
         r"(?:^|,)gres[/:]gpu(?::[^,=]+)?[:=](\d+)(?=,|$)", variables.get("SLURM_TRES_PER_TASK", "")
@@ -103,7 +166,6 @@ def _binding(variables: Mapping[str, str]) -> str:
 def _divide(binding: str, slots: int) -> list[list[int]]:
     """For each slot of a host, the positions of its GPUs among the host's; [] stands for all."""
     kind, _, value = binding.partition(":")
-    # tm's step is bound to no CPUs, so no GPU is closer to it than another.
     if kind in ("none", "closest"):
         return [[] for _ in range(slots)]
     try:
