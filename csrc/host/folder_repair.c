@@ -147,7 +147,8 @@ static void has_worked(chore *job) {
 }
 
 static bool list_nodes(host *self) {
-    if (names_list_slots(self->settings->names, &self->repair.node_list)) return true;
+    if (names_list_slots(self->settings->names, self->settings->order, &self->repair.node_list))
+        return true;
     buffer_free(&self->repair.node_list);
     self->repair.error = EINVAL;
     return false;

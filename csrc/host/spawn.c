@@ -163,7 +163,8 @@ static void give_variables(task *made, const plan *from, slice own, const templa
 static void add_task(plan *self, const msg_share *share, int64_t place, int64_t local_rank) {
     const host *owner = self->launch->host;
     const msg_options *options = &self->order.program.options;
-    int64_t index = share->index + owner->index * share->count + place;
+    int64_t index = share->index + (share->step ? owner->index + place * share->step
+                                                : owner->index * share->count + place);
     msg_seat seat = {index, self->order.spawn.size, local_rank, self->order.count};
     if (self->order.spawn.seat.present) seat = self->order.spawn.seat.value;
     msg_command own = {seat.rank, share->argv, share->variables, .output = {0}};
@@ -174,7 +175,8 @@ static void add_task(plan *self, const msg_share *share, int64_t place, int64_t 
     task *made = task_new(self->launch, self->order.spawn.base + index, self->order.spawn.credit);
     template_values values = self->values;
     values.task = made->id;
-    values.slot = share->slot + owner->index * share->stride + place % share->width;
+    values.slot =
+        share->slot + owner->index * share->stride + place % share->width * (share->skip + 1);
     values.rank = seat.rank;
     values.size = seat.size;
     values.local_rank = seat.local_rank;

@@ -29,6 +29,7 @@ bool next_own_share(wire_list *parts, msg_share *share) {
 static bool is_sound_share(const msg_share *share) {
     return is_within(share->count, 0, MOST_TASKS) && is_small(share->index) &&
            is_small(share->slot) && is_within(share->stride, -INT32_MAX, INT32_MAX) &&
+           is_within(share->step, 0, MOST_TASKS) && is_within(share->skip, 0, MOST_TASKS) &&
            share->width > 0 && block_is_whole(share->argv) && block_is_whole(share->variables);
 }
 

@@ -7,18 +7,42 @@ typedef struct {
     int64_t first, end, count, first_index, first_slot, stride;
 } stretch;
 
+/* Gives the host the next `count` slots, of those that it has `left`. */
+static void number_slots(layout *self, int host, int count, int *left) {
+    for (left[host] -= count; count; count--) self->host_of[self->slots++] = host;
+}
+
+/* As in tm/_wire/numbering.py. `left` has room for a number for each host. */
+static bool read_slots(layout *self, int *left) {
+    wire_list widths = self->settings.slots, order = self->settings.order;
+    int total = 0;
+    for (int64_t width; wire_next(&widths, &TYPE_INT, &width); total += (int)width) {
+        if (width < 0 || width > MAX_SLOTS - total) return false;
+        left[self->hosts++] = (int)width;
+    }
+    self->host_of = must_calloc((total + 1) * sizeof(int));
+    for (msg_deal deal; next_deal(&order, &deal);) {
+        if (deal.first < 0 || deal.end > self->hosts) return false;
+        for (int64_t host = deal.first; host < deal.end; host++) {
+            if (deal.count < 1 || deal.count > left[host]) return false;
+            number_slots(self, (int)host, (int)deal.count, left);
+        }
+    }
+    for (int host = 0; host < self->hosts; host++) number_slots(self, host, left[host], left);
+    return true;
+}
+
 bool layout_read(layout *self, blob settings) {
     layout_free(self);
     self->packed = blob_share(settings);
     if (!wire_decode(blob_slice(settings), &TYPE_JOB_SETTINGS, &self->settings)) return false;
-    wire_list widths = self->settings.slots, closed = self->settings.closed;
-    self->first_slots = must_calloc((widths.count + 1) * sizeof(int));
-    self->is_closed = must_calloc((widths.count + 1) * sizeof(bool));
-    for (int64_t width; wire_next(&widths, &TYPE_INT, &width);) {
-        if (width < 0 || width > MAX_SLOTS - self->slots) return false;
-        self->first_slots[self->hosts++] = self->slots;
-        self->slots += (int)width;
-    }
+    size_t hosts = self->settings.slots.count;
+    self->is_closed = must_calloc((hosts + 1) * sizeof(bool));
+    int *left = must_calloc((hosts + 1) * sizeof(int));
+    bool is_sound = read_slots(self, left);
+    free(left);
+    if (!is_sound) return false;
+    wire_list closed = self->settings.closed;
     for (int64_t host; wire_next(&closed, &TYPE_INT, &host);) {
         if (host < 0 || host >= self->hosts) return false;
         self->is_closed[host] = true;
@@ -28,19 +52,13 @@ bool layout_read(layout *self, blob settings) {
 
 void layout_free(layout *self) {
     blob_release(self->packed);
-    free(self->first_slots);
+    free(self->host_of);
     free(self->is_closed);
     *self = (layout){0};
 }
 
 int layout_host_of(const layout *self, tm_node_id slot) {
-    if (slot < 0 || slot >= self->slots) return -1;
-    int first = 0;
-    for (int end = self->hosts; end - first > 1;) {
-        int middle = first + (end - first) / 2;
-        *(self->first_slots[middle] <= slot ? &first : &end) = middle;
-    }
-    return first;
+    return slot < 0 || slot >= self->slots ? -1 : self->host_of[slot];
 }
 
 int layout_refusal(const layout *self, tm_node_id slot) {
@@ -50,12 +68,10 @@ int layout_refusal(const layout *self, tm_node_id slot) {
 
 int layout_open_slots(const layout *self, tm_node_id *into) {
     int count = 0;
-    for (int host = 0; host < self->hosts; host++) {
-        int end = host + 1 < self->hosts ? self->first_slots[host + 1] : self->slots;
-        for (int slot = self->first_slots[host]; slot < end && !self->is_closed[host]; slot++) {
-            if (into) into[count] = slot;
-            count++;
-        }
+    for (int slot = 0; slot < self->slots; slot++) {
+        if (self->is_closed[self->host_of[slot]]) continue;
+        if (into) into[count] = slot;
+        count++;
     }
     return count;
 }

@@ -8,8 +8,8 @@ typedef struct {
     blob packed;
     msg_job_settings settings; /* It points into `packed`. */
     int hosts, slots;
-    int *first_slots; /* by host */
-    bool *is_closed;  /* by host: it is joining, is leaving or has left */
+    int *host_of;    /* by slot */
+    bool *is_closed; /* by host: it is joining, is leaving or has left */
 } layout;
 
 /* Replaces the layout by that of these `JobSettings`. False if they make no sense. */

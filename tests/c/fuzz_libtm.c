@@ -71,8 +71,7 @@ static void check_placement(const layout *job, slice *choices) {
             int64_t host = task / share.count, index = share.index + task;
             int64_t slot = share.slot + host * share.stride + task % share.count % share.width;
             CHECK(index >= 0 && index < size && where[index] == slot);
-            CHECK(slot >= job->first_slots[host] && !job->is_closed[host]);
-            CHECK(slot < (host + 1 < job->hosts ? job->first_slots[host + 1] : job->slots));
+            CHECK(layout_host_of(job, (int)slot) == host && !job->is_closed[host]);
             times_placed[index]++;
         }
     }

@@ -6,14 +6,15 @@
 #include "host/names.h"
 #include "support.h"
 
-static void check_names(wire_list runs, int64_t host) {
+static void check_names(wire_list runs, wire_list order, int64_t host) {
     free(names_find(runs, host));
     /* A node file of millions of lines is valid, but slow. */
     wire_list rest = runs;
     for (msg_name_run run; next_name_run(&rest, &run);)
         if (run.count == 1000 || run.slots == 1000) return;
     buffer lines = {0};
-    if (names_list_slots(runs, &lines)) CHECK(!lines.size || lines.data[lines.size - 1] == '\n');
+    if (names_list_slots(runs, order, &lines))
+        CHECK(!lines.size || lines.data[lines.size - 1] == '\n');
     buffer_free(&lines);
 }
 
@@ -47,7 +48,7 @@ int LLVMFuzzerTestOneInput(const char *data, size_t size) {
     compose(&choices, &TYPE_HOST_SETTINGS, &packed[1]);
     CHECK(wire_decode(buffer_slice(&packed[0]), &TYPE_PROGRAM, &program));
     CHECK(wire_decode(buffer_slice(&packed[1]), &TYPE_HOST_SETTINGS, &settings));
-    check_names(settings.names, place);
+    check_names(settings.names, settings.order, place);
     check_variables(&settings, &program, place);
     inheritance planned;
     inheritance_plan(&planned, program.state.present ? &program.state.value : NULL);

@@ -98,7 +98,7 @@ KEYWORDS = {
     "options connect_timeout transport ports sister",
     Spec: "where hosts hostfile exclude nodes slots tasks per_host env export cwd shell bash "
     "timeout fail_fast grace output cpus_per_task gpus_per_task mpi torch leave_running "
-    "mpi_protocol max_restarts spares mem_per_task pbs_env",
+    "mpi_protocol max_restarts spares mem_per_task pbs_env place",
     Mapping: "retries capture text check shell retry_delay max_host_failures tasks_per_item "
     "joblog resume",
 }
@@ -115,7 +115,7 @@ LAUNCH = (
     "--output= --stdin= -t,--timeout= --fail-fast --grace= --export= -e,--env= -C,--chdir= --shell "
     "--mpi-protocol= "
     "--bash --cpus-per-task= --gpus-per-task= --mpi --torch --leave-running --mem-per-task= "
-    "--pbs-env"
+    "--pbs-env --place="
 )
 FLAGS = {
     "tm run": f"{WHERE} {LAUNCH} --max-restarts= --spares=",

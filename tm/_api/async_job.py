@@ -33,7 +33,7 @@ from tm._client.resizing import Shrinking
 from tm._client.sweep import Sweep
 from tm._launch import checks
 from tm._output.results import RunResult, TaskResult, TaskTimeout
-from tm._wire.calls import Endpoint, ResumeJob
+from tm._wire.calls import Prepared, ResumeJob
 
 if TYPE_CHECKING:
     from tm._api.functions.executor import Executor
@@ -83,10 +83,10 @@ async def _prepared(make: Callable[[], T], options: dict[str, Any]) -> T:
     return make()
 
 
-async def _find_endpoint(plan: launch.Plan) -> None:
-    if question := plan.request.endpoint_question:
+async def _prepare(plan: launch.Plan) -> None:
+    if question := plan.request.preparation:
         pending = await answered(plan.connection, plan.connection.call(question))
-        plan.request.endpoint = pending.result(Endpoint)
+        plan.request.prepared = pending.result(Prepared)
 
 
 async def _feed(mapping: Mapping, sweep: Sweep, commands: AsyncIterable[Any]) -> None:
@@ -125,7 +125,7 @@ class Job:
     async def spawn(self, argv: Any, **options: Any) -> Launch:
         connection = await self._connect()
         plan = await _prepared(partial(launch.Plan, connection, argv, **options), options)
-        await _find_endpoint(plan)
+        await _prepare(plan)
         return Launch(launch.Launch(plan))
 
     async def run(self, argv: Any, **options: Any) -> RunResult:
@@ -175,7 +175,7 @@ class Job:
         connection = await self._connect()
         prepare = partial(Calling, connection, function, args, kwargs, options)
         calling = await in_worker(BRIEF, prepare)
-        await _find_endpoint(calling.plan)
+        await _prepare(calling.plan)
         started = Launch(calling.start())
         try:
             await started.wait()

@@ -40,11 +40,13 @@ def formatter(how: dict[str, Any], job: str, one_per_host: bool) -> Format | Non
 
 
 def labeller(
-    how: dict[str, Any], job: str, locate: Locate, one_per_host: bool
+    how: dict[str, Any], job: str, locate: Locate, one_per_host: Callable[[], bool]
 ) -> Callable[[int, int], bytes] | None:
     """Makes a label from a rank and a stream."""
-    label = formatter(how, job, one_per_host)
-    return label and (lambda rank, stream: label(rank, *locate(rank), stream))
+    short, long = formatter(how, job, True), formatter(how, job, False)
+    if not (short and long):
+        return None
+    return lambda rank, stream: (short if one_per_host() else long)(rank, *locate(rank), stream)
 
 
 def make_view(

@@ -134,12 +134,13 @@ def run_to_end(connection: Connection, spec: Spec, how: dict[str, Any]) -> Run:
     request = Request(connection.settings, spec)
     names = request.layout.names
     screen = display.Screen(may_be_closed=True)
-    label = display.labeller(
-        how,
-        connection.job,
-        lambda rank: (names[request.places[rank][0]], request.places[rank][1]),
-        request.one_per_host,
-    )
+
+    def locate(rank: int) -> tuple[str, int]:
+        host, slot = request.places[rank]
+        return names[host], slot
+
+    # Until the first output, it is not known whether the launch has been moved.
+    label = display.labeller(how, connection.job, locate, lambda: request.one_per_host)
     run = Run(connection, request, display.make_view(how, screen, label, request.size == 1), True)
     run.on_restart = announce_restart
     if spec.has_stdin():

@@ -7,7 +7,7 @@ import os
 from tm._errors import UsageError
 from tm._launch import checks
 from tm._launch.checks import duration
-from tm._launch.spec import MPI_PROTOCOLS, Spec
+from tm._launch.spec import MPI_PROTOCOLS, ORDERS, Spec
 from tm._warnings import warn
 
 TYPE_CHECKING = False
@@ -82,6 +82,7 @@ def add_launch(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("launch").add_argument
     add("-n", "--tasks", type=int, metavar="N", help="N tasks, dealt round the slots")
     add("--per-host", action="store_true", help="one task per host")
+    add("--place", choices=ORDERS, help="the order of ranks over hosts (default: the slots')")
     add("-l", "--label", action="store_true", help="start each line with its host")
     add("--label-format", metavar="FORMAT", help="a label made of {host}, {rank}, {slot}, {job}")
     add("-b", "--gather", action="store_true", help="print each distinct result once, at the end")
@@ -178,7 +179,7 @@ def spec(args: argparse.Namespace, argv: list[str] | None) -> Spec:
     if args.output is not None and (args.label or args.label_format is not None):
         raise UsageError("tasks write their --output files themselves, so those have no labels")
     names = "slots tasks per_host export shell bash timeout fail_fast grace output mpi torch"
-    names += " cpus_per_task gpus_per_task mem_per_task leave_running mpi_protocol pbs_env"
+    names += " cpus_per_task gpus_per_task mem_per_task leave_running mpi_protocol pbs_env place"
     keywords = {name: getattr(args, name) for name in names.split()} | choice(args)
     keywords |= {name: getattr(args, name, None) for name in ("max_restarts", "spares")}
     return Spec(argv, env=variables(args), cwd=args.chdir, **keywords)

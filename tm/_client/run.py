@@ -9,9 +9,10 @@ from tm._output.results import RunResult, TaskResult
 from tm._warnings import warn
 from tm._wire.calls import (
     Consumed,
-    Endpoint,
+    Moved,
     Outcome,
     PauseLaunch,
+    Prepared,
     Printed,
     Restarting,
     SignalLaunch,
@@ -83,8 +84,8 @@ class Run(Owned):
             self._news.append((news, data))
             on_change(self)
 
-        if request.endpoint_question and not request.endpoint:
-            request.endpoint = connection.ask(request.endpoint_question, Endpoint)
+        if request.preparation and not request.prepared:
+            request.prepared = connection.ask(request.preparation, Prepared)
         with connection.lock:
             self.pending = connection.call(
                 request.question,
@@ -124,6 +125,8 @@ class Run(Owned):
             self.results |= {result.rank: result for result in ended}
             for result in ended:
                 self._view.ended(result)
+        elif isinstance(news, Moved):
+            self.request.move_to(news.spans)
         elif isinstance(news, Restarting):
             self._view.restarting(self.request.size)
             self.request.move_to(news.spans)

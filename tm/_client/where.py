@@ -71,6 +71,7 @@ def make_where(
         python=python and os.fspath(python),
         partial=bool(partial),
         options=[options] if isinstance(options, str) else checks.listed("options", options or ()),
+        lines=listed.lines() if listed else (),
         logins=listed.logins if listed else {},
         connect_timeout=checks.seconds("the connect timeout", connect_timeout, LEAST_HOST_TIMEOUT),
         sister=None if sister is None else os.fsdecode(strings.path(sister, "the sister's path")),

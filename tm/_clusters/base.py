@@ -131,6 +131,8 @@ class Cluster(ABC):
         self.where = where
         self.added = {}
         self.gpu_shares: GpuShares = []
+        # The order of the slots, as a host file's lines. Without any they go host by host.
+        self.slot_order: list[tuple[str, int]] = []
         # What is remembered of the job's growths. Mother superior replaces it as they change.
         self.growths: list[dict[str, Any]] = []
 

@@ -32,6 +32,7 @@ from tm._clusters.pbs_script import JobScript
 from tm._clusters.roll import Roll, key_line, serve_arguments
 from tm._clusters.where import Where
 from tm._errors import TMError, UsageError
+from tm._files.hostlist.hosts import is_interleaved
 from tm._records import config
 
 _PINNED = (
@@ -81,6 +82,8 @@ class Pbs(InAllocation):
         self._script = None if self.tag else JobScript.of_parent()
         slots = _read_node_file()
         hosts = batch.choose_hosts(list(Counter(slots).items()), self.where)
+        if is_interleaved(slots):
+            self.slot_order = [(name, 1) for name in slots]
         first_slot = {name: slot for slot, name in reversed(list(enumerate(slots)))}
         self._roll = roll = Roll(hosts, progress)
         parcel = Parcel()

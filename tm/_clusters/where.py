@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 
@@ -34,6 +35,8 @@ class Where(NamedTuple):
     runs_at_once: bool = False
     # How long sisters outlive mother superior. None for a job that ends with its owner.
     orphan_timeout: float | None = None
+    # The order of the slots, if a host file comes back to a host: its names and counts.
+    lines: Sequence[tuple[str, int]] = ()
 
     @property
     def time_to_start(self) -> float:

@@ -2,47 +2,49 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from itertools import accumulate
-
 from tm._errors import TM_ENOTFOUND, UsageError
 from tm._launch import checks
 from tm._limits import MAX_COMMANDS_AT_ONCE, MAX_SLOTS, MAX_TASKS_PER_LAUNCH
 from tm._warnings import warn
-from tm._wire.calls import Place
+from tm._wire.calls import Leeway
 from tm._wire.launch import Share, Span
-from tm._wire.placement import group_entries, spans_of
+from tm._wire.numbering import Numbering, in_turn, lines_of, order_of, renumbered_gpus
+from tm._wire.placement import over_slots, spans_for, spans_of, sweep_place
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from tm._launch.spec import Spec
-    from tm._wire.calls import JobSettings
+    from tm._wire.calls import JobSettings, Place
+    from tm._wire.launch import GpuRun
 
-    # host, its first slot, how many slots it has
-    Choice = list[tuple[int, int, int]]
+    # Hosts, each with its slots.
+    Choice = list[tuple[int, Sequence[int]]]
 
 
-class Layout:
+class Placement:
+    """`spares` and `leeway` are as in the launch's question."""
+
+    def __init__(
+        self, spans: list[Span], size: int, spares: Sequence[int] = (), leeway: Leeway | None = None
+    ) -> None:
+        self.spans, self.size, self.spares, self.leeway = spans, size, spares, leeway
+
+
+class Layout(Numbering):
     def __init__(self, settings: JobSettings) -> None:
+        self._order = settings.order
+        super().__init__(settings.slots, self._order)
         self.names: Sequence[str] = settings.names
-        self.slots: Sequence[int] = settings.slots
-        self.first_slots = [0, *accumulate(self.slots)]
-        self.size = self.first_slots.pop()
         self.closed = frozenset(settings.closed)
-        self._cluster = settings.cluster
+        self._settings = settings
 
     def open_slots(self) -> list[int]:
         """All but those of hosts that have left, or are leaving or joining."""
         if not self.closed:
             return list(range(self.size))
         return [slot for slot in range(self.size) if self.host_of(slot) not in self.closed]
-
-    def host_of(self, slot: object) -> int | None:
-        if isinstance(slot, int) and 0 <= slot < self.size:
-            return bisect_right(self.first_slots, slot) - 1
-        return None
 
     def indexes(self, names: Sequence[str]) -> list[int]:
         from tm._files.hostlist import fold
@@ -56,37 +58,63 @@ class Layout:
             )
         return [indexes[name] for name in names]
 
-    def _named_widths(self, spec: Spec, named: list[tuple[str, int | None]]) -> dict[int, int]:
-        from tm._files.hostlist import port_or_slots
+    def _widths(self, spec: Spec) -> dict[int, int]:
+        """By host, in the command's order."""
+        if not spec.hosts:
+            hosts = enumerate(self.widths)
+            return {host: spec.slots or n for host, n in hosts if host not in self.closed}
+        named = zip(self.indexes([name for name, _ in spec.hosts]), spec.hosts, strict=True)
+        return {host: spec.slots or count or self.widths[host] for host, (_, count) in named}
 
-        if spec.port_like and self._cluster == "ssh":
+    def _lines(self, spec: Spec) -> list[tuple[int, int]]:
+        """The order of the command's slots, unless they go host by host."""
+        if spec.lines:
+            hosts = self.indexes([name for name, _ in spec.lines])
+            return [(host, count) for host, (_, count) in zip(hosts, spec.lines, strict=True)]
+        if self._order and spec.hosts:
+            # A list that only picks hosts leaves their order alone.
+            hosts = self.indexes([name for name, _ in spec.hosts])
+            if hosts != sorted(hosts) or any(count for _, count in spec.hosts):
+                return []
+        return lines_of(self._order)
+
+    def _numbering(self, spec: Spec, widths: dict[int, int]) -> Numbering:
+        """A command that gives hosts other numbers of slots numbers the slots anew."""
+        if all(width == self.widths[host] for host, width in widths.items()):
+            return self
+        every = [widths.get(host, width) for host, width in enumerate(self.widths)]
+        order = order_of(self._lines(spec), every) if sum(every) <= MAX_SLOTS else ()
+        return Numbering(every, order)
+
+    def gpu_runs(self, spec: Spec) -> Sequence[GpuRun]:
+        """The job's, under the command's slot numbers."""
+        numbering = self._numbering(spec, self._widths(spec))
+        if numbering is self or numbering.size > MAX_SLOTS:
+            return self._settings.gpu_runs
+        return renumbered_gpus(self._settings.gpu_runs, self, numbering)
+
+    def _choose(self, spec: Spec) -> Choice:
+        """All that the command may use. If it asks for N hosts, they are at first the first N."""
+        if spec.hosts and spec.port_like and self._settings.cluster == "ssh":
+            from tm._files.hostlist import port_or_slots
+
             raise port_or_slots(spec.port_like)
-        if spec.has_logins:
+        if spec.hosts and spec.has_logins:
             warn("port= and user= are ignored: the job has logged in to its hosts already")
-        hosts = zip(self.indexes([name for name, _ in named]), named, strict=True)
-        return {host: count or self.slots[host] for host, (_, count) in hosts}
-
-    def choose(self, spec: Spec) -> Choice:
-        if spec.hosts:
-            widths = self._named_widths(spec, spec.hosts)
-        else:
-            widths = {h: slots for h, slots in enumerate(self.slots) if h not in self.closed}
+        widths = self._widths(spec)
         excluded = checks.excluded_among(self.names, spec.exclude)
         hosts = [host for host in widths if self.names[host] not in excluded]
         if not hosts:
             raise UsageError("every host is excluded")
         if spec.nodes and spec.nodes > len(hosts):
             raise UsageError(f"{spec.nodes} hosts were asked for, and the job has {len(hosts)}")
-        hosts = hosts[: spec.nodes]
-        if spec.slots:
-            widths = dict.fromkeys(hosts, spec.slots)
-        first_slots = self.first_slots
-        if any(widths[host] != self.slots[host] for host in hosts):
-            # For this command the slots are numbered anew.
-            first_slots = [0, *accumulate(widths.get(h, n) for h, n in enumerate(self.slots))]
-            if sum(widths[host] for host in hosts) > MAX_SLOTS:
-                raise UsageError(f"a job may have {MAX_SLOTS:,} slots")
-        return [(host, first_slots[host], widths[host]) for host in hosts]
+        if sum(widths[host] for host in hosts[: spec.nodes]) > MAX_SLOTS:
+            raise UsageError(f"a job may have {MAX_SLOTS:,} slots")
+        numbering = self._numbering(spec, widths)
+        if numbering.size > MAX_SLOTS:
+            hosts = hosts[: spec.nodes]
+        kept = slice(1 if spec.per_host else None)
+        return [(host, numbering.slots_of(host)[kept]) for host in hosts]
 
     def checked_hosts(self, slots: Sequence[int]) -> list[int]:
         hosts = []
@@ -99,38 +127,34 @@ class Layout:
     def no_such_slot(self, slot: object) -> str:
         return f"the job has no slot {checks.shown(slot)}; it has 0 to {self.size - 1}"
 
-    def spares(self, spec: Spec) -> list[int]:
-        return [host for host, _, _ in self.choose(spec)[-spec.spares :]] if spec.spares else []
-
-    def place(self, spec: Spec) -> tuple[list[Span], int]:
-        """The launch's spans, and how many tasks it has."""
+    def place(self, spec: Spec) -> Placement:
         if spec.where is not None:
             check_size(len(spec.where))
-            placed = enumerate(zip(self.checked_hosts(spec.where), spec.where, strict=True))
-            entries = ((rank, host, slot, None) for rank, (host, slot) in placed)
-            return spans_of(group_entries(entries)), len(spec.where)
-        hosts, stride = len(self.slots), self.slots[0]
-        if spec.is_everywhere() and self.slots.count(stride) == hosts and not self.closed:
+            places = list(zip(self.checked_hosts(spec.where), spec.where, strict=True))
+            return Placement(spans_for(places), len(places))
+        hosts, stride = len(self.widths), self.widths[0]
+        is_even = self.widths.count(stride) == hosts and not (self.closed or self._order)
+        if is_even and spec.is_everywhere() and not spec.place:
             count = 1 if spec.per_host else stride
             check_size(hosts * count)
-            return [Span(0, hosts, Share(count, 0, 0, stride, count))], hosts * count
-        choice = self.choose(spec)
-        if spec.spares >= len(choice):
-            raise UsageError(f"of {len(choice)} hosts, {spec.spares} spares leave none for tasks")
-        choice = choice[: len(choice) - spec.spares]
-        if spec.per_host:
-            choice = [(host, slot, 1) for host, slot, _ in choice]
-        slots = sum(width for _, _, width in choice)
-        size = spec.tasks or slots
+            return Placement([Span(0, hosts, Share(count, 0, 0, stride, count))], hosts * count)
+        choice = self._choose(spec)
+        end = spec.nodes or len(choice)
+        if spec.spares >= end:
+            raise UsageError(f"of {end} hosts, {spec.spares} spares leave none for tasks")
+        used, unused = choice[: end - spec.spares], choice[end:]
+        spares = [host for host, _ in choice[len(used) : end]]
+        size = spec.tasks or _size(used)
         check_size(size)
-        rounds, rest = divmod(size, slots)
-        groups, rank = [], 0
-        for host, slot, width in choice:
-            if count := rounds * width + min(rest, width):
-                groups.append((host, count, rank, slot, width, None))
-            rest -= min(rest, width)
-            rank += count
-        return spans_of(groups), size
+        if spec.place or spec.per_host:
+            lines = [(host, 1) for host, _ in choice] if spec.place == "cyclic" else []
+        else:
+            lines = self._lines(spec)
+        leeway = None
+        if not spec.per_host and (unused or size < _size(used)):
+            slots = _deal(used + unused, lines, _size(used + unused))
+            leeway = Leeway(slots, len(used) if unused else 0, not spec.tasks, not lines)
+        return Placement(_deal(used, lines, size), size, spares, leeway)
 
     def places(self, spec: Spec) -> list[Place]:
         """The hosts and slots that a sweep may use."""
@@ -139,11 +163,33 @@ class Layout:
             _check_width(len(slots))
             positions: dict[int, list[int]] = {}
             for host, slot in zip(self.checked_hosts(slots), slots, strict=True):
-                positions.setdefault(host, []).append(slot - self.first_slots[host])
-            return [Place(h, self.first_slots[h], self.slots[h], at) for h, at in positions.items()]
-        places = [Place(h, at, 1 if spec.per_host else n, ()) for h, at, n in self.choose(spec)]
-        _check_width(min(sum(place.width for place in places), spec.tasks or MAX_SLOTS))
-        return places
+                positions.setdefault(host, []).append(self.slots_of(host).index(slot))
+            return [sweep_place(host, self.slots_of(host), at) for host, at in positions.items()]
+        choice = self._choose(spec)[: spec.nodes]
+        _check_width(min(_size(choice), spec.tasks or MAX_SLOTS))
+        return [sweep_place(host, slots) for host, slots in choice]
+
+
+def _size(choice: Choice) -> int:
+    return sum(len(slots) for _, slots in choice)
+
+
+def _deal(choice: Choice, lines: list[tuple[int, int]], size: int) -> list[Span]:
+    """Spans for tasks that go round the slots: in the order of the `lines`, or without any so that
+    each host's ranks are consecutive."""
+    if lines or not isinstance(choice[0][1], range):
+        unused = {host: iter(slots) for host, slots in choice}
+        hosts = in_turn(lines, {host: len(slots) for host, slots in choice})
+        return spans_for(over_slots([(h, next(unused[h])) for h in hosts], size, not lines))
+    rounds, rest = divmod(size, _size(choice))
+    groups, rank = [], 0
+    for host, slots in choice:
+        width = len(slots)
+        if count := rounds * width + min(rest, width):
+            groups.append((host, count, rank, slots[0], width, None))
+        rest -= min(rest, width)
+        rank += count
+    return spans_of(groups)
 
 
 def _check_width(slots: int) -> None:

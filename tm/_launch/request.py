@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from tm._errors import UsageError
 from tm._launch.layout import Layout
-from tm._wire.calls import FindEndpoint, RunLaunch
+from tm._wire.calls import PrepareLaunch, RunLaunch
 from tm._wire.launch import Program
-from tm._wire.placement import all_tasks, share_of
+from tm._wire.placement import all_tasks, is_output_own, share_of
 from tm._wire.schema import pack
 
 TYPE_CHECKING = False
@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     from collections.abc import Sequence
 
     from tm._launch.spec import Spec
-    from tm._wire.calls import Endpoint, JobSettings
+    from tm._wire.calls import JobSettings, Prepared
     from tm._wire.launch import Options, Span
 
 
 def pack_program(spec: Spec, settings: JobSettings, options: Options) -> bytes:
     exports = spec.exports(settings)
     if settings.gpu_runs and spec.takes_slots_gpus():
-        options = options.replace(gpu_runs=settings.gpu_runs)
+        options = options.replace(gpu_runs=Layout(settings).gpu_runs(spec))
     program = Program(
         spec.argv,
         spec.environment if exports else b"",
@@ -37,33 +37,47 @@ def pack_program(spec: Spec, settings: JobSettings, options: Options) -> bytes:
 
 
 class Request:
-    """If `endpoint_question` is not None, set `endpoint` to its result before asking."""
+    """If `preparation` is not None, set `prepared` to its result before asking."""
 
     def __init__(self, settings: JobSettings, spec: Spec) -> None:
         self.settings = settings
         self.spec = spec
         self.layout = Layout(settings)
-        self.spans, self.size = self.layout.place(spec)
+        self._placement = self.layout.place(spec)
+        self.spans, self.size = self._placement.spans, self._placement.size
         self._places: list[tuple[int, int]] = []
+        self._one_per_host: bool | None = None
         if spec.options.stdin >= self.size:
             raise UsageError(
                 f"stdin cannot go to rank {spec.options.stdin}: the last is {self.size - 1}"
             )
         # For the job's list of tasks, in which tm's own helpers have no place.
         self.command = None if spec.options.helper else spec.argv
-        self.endpoint_question = FindEndpoint(self.places[0][0]) if spec.torch else None
-        self.endpoint: Endpoint | None = None
+        self.preparation = self._preparation()
+        self.prepared: Prepared | None = None
+
+    def _preparation(self) -> PrepareLaunch | None:
+        spec, leeway = self.spec, self._placement.leeway
+        takes_stock = bool(leeway and spec.rules.need)
+        if not (spec.torch or takes_stock):
+            return None
+        from tm._wire.spans import coalesce
+
+        others = coalesce(leeway.slots) if leeway else []
+        return PrepareLaunch(self.places[0][0] if spec.torch else None, others, takes_stock)
 
     @property
     def question(self) -> RunLaunch:
-        rules = self.spec.rules
+        rules, leeway, prepared = self.spec.rules, self._placement.leeway, self.prepared
         if self.spec.spares:
-            rules = rules.replace(spares=self.layout.spares(self.spec))
-        port = self.endpoint.port if self.endpoint else 0
-        return RunLaunch(self.spans, self.size, self.command, rules, port)
+            rules = rules.replace(spares=self._placement.spares)
+        if leeway and prepared:
+            leeway = leeway.replace(ports=prepared.ports)
+        port = prepared.port if prepared else 0
+        return RunLaunch(self.spans, self.size, self.command, rules, port, leeway)
 
     def move_to(self, spans: Sequence[Span]) -> None:
-        self.spans, self._places = list(spans), []
+        self.spans, self._places, self._one_per_host = list(spans), [], None
 
     @property
     def places(self) -> list[tuple[int, int]]:
@@ -76,13 +90,14 @@ class Request:
     def one_per_host(self) -> bool:
         if len(self.spans) == 1:
             return share_of(self.spans[0]).count == 1
-        return len({host for host, _ in self.places}) == self.size
+        if self._one_per_host is None:
+            self._one_per_host = len({host for host, _ in self.places}) == self.size
+        return self._one_per_host
 
     @property
     def body(self) -> bytes:
         options = self.spec.options
         if pattern := options.output:
-            by_host = b"{host}" in pattern and self.one_per_host
-            is_own = b"{rank}" in pattern or by_host or self.size == 1
+            is_own = is_output_own(pattern, self.size, self.one_per_host)
             options = options.replace(output_is_own=is_own)
         return pack_program(self.spec, self.settings, options)

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from tm._wire.calls import JobSettings
 
 MPI_PROTOCOLS = ("auto", "pmi1", "pmix")
+ORDERS = ("block", "cyclic")
 MOST_RESTARTS = 1_000_000
 
 
@@ -50,6 +51,7 @@ class Spec:
         slots: int | None = None,
         tasks: int | None = None,
         per_host: bool = False,
+        place: str | None = None,
         env: Variables | None = None,
         export: str | None = None,
         cwd: Word | None = None,
@@ -81,6 +83,7 @@ class Spec:
             if named
             else None
         )
+        self.lines = named.lines() if named else []
         self.port_like = named.port_like if named else None
         self.has_logins = bool(named and named.logins)
         self.exclude = checks.exclusions(exclude)
@@ -92,7 +95,11 @@ class Spec:
         self.names_slots = bool(slots or per_host or is_counted or where is not None)
         if per_host and tasks:
             raise UsageError("give a number of tasks or one per host, not both")
-        if where is not None and any((named, exclude, nodes, slots, tasks, per_host, spares)):
+        if place not in (None, *ORDERS):
+            raise UsageError(f"place must be 'block' or 'cyclic', not {checks.shown(place)}")
+        self.place = place
+        placing = (named, exclude, nodes, slots, tasks, per_host, place, spares)
+        if where is not None and any(placing):
             raise UsageError("`where` places every task, so no other option can")
         if export not in (None, "all", "none"):
             raise UsageError(f"export must be 'all' or 'none', not {export!r}")
@@ -137,6 +144,7 @@ class Spec:
             mpi=protocol,
             torch=self.torch,
             restarts=restarts,
+            is_cyclic=place == "cyclic",
             need=need if need != needs.NOTHING else None,
         )
         self.options = Options(
@@ -179,6 +187,7 @@ class Spec:
     def forget_hosts(self) -> None:
         """For a job that was made from the same options, and so has just those hosts and slots."""
         self.hosts, self.exclude, self.nodes, self.slots = None, [], None, None
+        self.lines = []
 
     def is_everywhere(self) -> bool:
         """Whether nothing but `per_host` narrows or widens the launch."""

@@ -13,8 +13,8 @@ deeper work treats it as free. Otherwise the two could wait for each other for e
 from __future__ import annotations
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
-from itertools import islice
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import chain, count, islice
 from typing import Protocol
 
 from tm._mother.holdings import Holding, Lease, Load, free
@@ -30,6 +30,10 @@ IDLE = Load()
 HOSTS_COMPARED = 16
 # However little they need, tasks beyond the slots are at most this many for each CPU or GPU.
 TASKS_PER_DEVICE = 8
+
+
+# By host: the positions of slots that are better left alone.
+InUse = Mapping[int, Collection[int]]
 
 
 class Customer(Protocol):
@@ -59,6 +63,8 @@ class Wish:
 class Account:
     def __init__(self, origin: Origin, before_idle: Callable[[Callable[[], None]], None]) -> None:
         self.closed: set[int] = set()  # the hosts that take no new work
+        # Counts the starts and ends of launches that take no slots here, which sweeps avoid.
+        self.run_changes = 0
         self._origin = origin
         self._before_idle = before_idle
         self._stocks: dict[int, Stock] = {}
@@ -163,16 +169,24 @@ class Account:
                 return True
         return False
 
-    def grant(self, wish: Wish) -> Lease | None:
-        """If there is no room, the wish waits until it is granted or told to stop."""
+    def room_for(self, host: int, need: Need) -> tuple[int, int]:
+        """For how many tasks the host has enough in all, and enough that is free."""
+        stock = self.stock(host)
+        return IDLE.room(stock, need, NOTHING), self._loads[host].room(stock, need, NOTHING)
+
+    def grant(self, wish: Wish, in_use: InUse) -> Lease | None:
+        """If there is no room, the wish waits until it is granted or told to stop. Slots that are
+        `in_use` are taken last."""
         self._wishes.add(wish)
         kept = self._kept_from(wish) if self._waiting else {}
-        counts = (self._one_host if wish.need.tasks == 1 else self._fewest_hosts)(wish, kept)
+        find = self._one_host if wish.need.tasks == 1 else self._fewest_hosts
+        counts = find(wish, kept, in_use)
         if not counts:
             self._waiting.setdefault(wish, self._returns)
             return None
         self.stop_waiting(wish)
-        return self._enter(Lease([self._pick(wish, *each) for each in counts.items()], wish.depth))
+        holdings = [self._pick(wish, host, n, in_use.get(host, ())) for host, n in counts.items()]
+        return self._enter(Lease(holdings, wish.depth))
 
     def seize(
         self, spans: Sequence[Span], need: Need, shares: Callable[[str, Sequence[int]], None]
@@ -253,7 +267,17 @@ class Account:
             del wish.maybe[host]
         return room
 
-    def _one_host(self, wish: Wish, kept: dict[int, Need]) -> dict[int, int]:
+    def _untouched(self, wish: Wish, host: int, in_use: InUse) -> int:
+        """How many of the host's slots have no task of any kind."""
+        return wish.places[host].width - len({*self._loads[host].slots, *in_use.get(host, ())})
+
+    def _one_host(self, wish: Wish, kept: dict[int, Need], in_use: InUse) -> dict[int, int]:
+        if in_use:
+            roomy = (host for host in wish.maybe if self._untouched(wish, host, in_use) > 0)
+            for host in list(islice(roomy, HOSTS_COMPARED)):
+                if self._room_now(wish, host, kept):
+                    wish.maybe.move_to_end(host)
+                    return {host: 1}
         while some := list(islice(wish.maybe, HOSTS_COMPARED)):
             for _, host in sorted([(len(self._loads[host].slots), host) for host in some]):
                 if self._room_now(wish, host, kept):
@@ -261,13 +285,21 @@ class Account:
                     return {host: 1}
         return {}
 
-    def _fewest_hosts(self, wish: Wish, kept: dict[int, Need]) -> dict[int, int]:
+    def _fewest_hosts(self, wish: Wish, kept: dict[int, Need], in_use: InUse) -> dict[int, int]:
         rooms = {host: self._room_now(wish, host, kept) for host in sorted(wish.maybe)}
+        if in_use:
+            apart = {h: max(min(n, self._untouched(wish, h, in_use)), 0) for h, n in rooms.items()}
+            if counts := _cover(apart, wish.need.tasks):
+                return counts
         return _cover(rooms, wish.need.tasks)
 
-    def _pick(self, wish: Wish, host: int, tasks: int) -> Holding:
-        load = self._load(host, wish.depth)
-        slots = free(load.slots, tasks, wish.places[host].positions or None)
+    def _pick(self, wish: Wish, host: int, tasks: int, in_use: Collection[int]) -> Holding:
+        load, place = self._load(host, wish.depth), wish.places[host]
+        among: Iterable[int] | None = place.positions or None
+        if in_use:
+            ahead = sorted(among or range(place.width), key=in_use.__contains__)
+            among = chain(ahead, count(place.width))
+        slots = free(load.slots, tasks, among)
         if not wish.needs_stock:
             return Holding(host, slots)
         return load.pick(host, slots, wish.need, tasks, self.stock(host))

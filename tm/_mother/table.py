@@ -89,6 +89,11 @@ class TaskTable:
         placed: list[int] = []
         for span in spans:
             share = share_of(span)
+            if share.step:
+                for index, host, slot in all_tasks([span]):
+                    placed.append(task := base + index)
+                    self.host[task], self.slot[task], self.status[task] = host, slot, RUNNING
+                continue
             first, end = (base + share.index + h * share.count for h in (span.first, span.end))
             placed += range(first, end)
             self.status[first:end] = array("h", [RUNNING]) * (end - first)

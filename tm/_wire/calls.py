@@ -3,7 +3,18 @@
 from __future__ import annotations
 
 from tm._wire.families import Answer, News, Question, Result
-from tm._wire.launch import Command, GpuRun, Leftovers, Need, PagedOut, Rules, Span, Window
+from tm._wire.launch import (
+    Command,
+    Deal,
+    GpuRun,
+    Leftovers,
+    Need,
+    PagedOut,
+    Range,
+    Rules,
+    Span,
+    Window,
+)
 from tm._wire.schema import Record
 
 TYPE_CHECKING = False
@@ -34,6 +45,8 @@ class JobSettings(Record):
     python: str | None = None
     # The hosts are containers, which have none of the caller's folders and no home worth guarding.
     in_containers: bool = False
+    # Of the slots: see `Numbering`.
+    order: Sequence[Deal] = ()
 
 
 class Number(Result, tag=70):
@@ -128,6 +141,25 @@ class AdoptProcess(Question, tag=83):
 # Launches that the client owns. They send `Printed` and `TasksEnded`.
 
 
+class HostPort(Record):
+    host: int
+    port: int
+
+
+class Leeway(Record):
+    """Where else a launch may go, if other tasks are in its way."""
+
+    # As for a launch of one task on each slot that it may use.
+    slots: Sequence[Span]
+    # At most so many hosts, or 0 for any number; and whether it takes every slot of each.
+    hosts: int
+    fills_hosts: bool
+    # Each host's ranks are consecutive.
+    is_block: bool
+    # For torch, as in `Prepared`.
+    ports: Sequence[HostPort] = ()
+
+
 class RunLaunch(Question, tag=84):
     """The body is a `Program`. `command` is for the record; tm's own helpers have none."""
 
@@ -137,6 +169,13 @@ class RunLaunch(Question, tag=84):
     rules: Rules
     # For torch: a free one on rank 0's host.
     port: int = 0
+    leeway: Leeway | None = None
+
+
+class Moved(News, tag=182):
+    """The launch has used its leeway. This comes before any other news of it."""
+
+    spans: Sequence[Span]
 
 
 class Place(Record):
@@ -146,6 +185,8 @@ class Place(Record):
     first_slot: int
     width: int
     positions: Sequence[int] = ()
+    # The numbers of its slots, unless they are consecutive.
+    numbers: Sequence[int] = ()
 
 
 class Newcomers(Record):
@@ -372,14 +413,19 @@ class ResizeTerminal(Steering, tag=96):
     window: Window
 
 
-class FindEndpoint(Question, tag=97):
-    host: int
+class PrepareLaunch(Question, tag=97):
+    """Finds out what a launch needs to know of hosts: a free port on its `first_host`, for torch;
+    and of the `others`, to which it may be moved, a port or their stock."""
+
+    first_host: int | None
+    others: Sequence[Range]
+    takes_stock: bool
 
 
-class Endpoint(Result, tag=98):
-    """A free port there."""
-
+class Prepared(Result, tag=98):
     port: int
+    # On those of the others that answered in time.
+    ports: Sequence[HostPort]
 
 
 # The job

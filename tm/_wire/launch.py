@@ -44,9 +44,18 @@ class Span(Record):
     part: Part | None = None
 
 
+class Deal(Record):
+    """Each host in the range, in turn, has the next `count` slots."""
+
+    first: int
+    end: int
+    count: int
+
+
 class Share(Part, tag=18):
     """Host `h` starts `count` tasks. The `j`th has the index `index + h*count + j` in its launch,
-    and the slot `slot + h*stride + j%width`.
+    and the slot `slot + h*stride + j%width * (1 + skip)`. With a `step`, tasks are dealt round that
+    many hosts, and the index is `index + h + j*step`.
 
     That does not depend on where the span starts, so a relay cuts spans without reading them, and
     a regular launch is one span however many hosts it has.
@@ -60,6 +69,8 @@ class Share(Part, tag=18):
     # For a share of one task: arguments and variables that it alone gets.
     argv: bytes = b""
     variables: bytes = b""
+    step: int = 0
+    skip: int = 0
 
 
 class Window(Record):
@@ -85,13 +96,15 @@ class World(Record):
 
     # Its hosts, in the order of their first ranks.
     hosts: Sequence[Range]
-    # As PMI's `PMI_process_mapping`.
+    # As PMI's `PMI_process_mapping`, which repeats until every rank has a host.
     mapping: str
     has_pmi1: bool
     has_pmix: bool
     pmix_name: str
     # The hosts share their CPUs, as those of `local` do.
     is_on_one_machine: bool
+    # The `mapping` with its repeats written out.
+    whole_mapping: str = ""
 
 
 class Options(Record):
@@ -205,6 +218,8 @@ class Rules(Record):
     window: int | None = None
     stop_on_failure: bool = False
     need: Need | None = None
+    # Of a sweep: an item's ranks are dealt round its hosts.
+    is_cyclic: bool = False
 
 
 class Process(Record):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tm._wire.families import Answer, Frame, Notice, Order, Part
-from tm._wire.launch import Command, Range, Window
+from tm._wire.launch import Command, Deal, Range, Window
 from tm._wire.schema import Record
 
 # Where the start of a task failed.
@@ -75,6 +75,8 @@ class HostSettings(Record):
     deputy_after: float = 0
     # A scheduler that sends the sister TERM sends it to the tasks too.
     term_reaches_tasks: bool = False
+    # Of the node file's lines: see `Numbering`.
+    order: Sequence[Deal] = ()
 
 
 class Trouble(Answer, tag=23):

@@ -76,7 +76,7 @@ class Session:
 
             return Answers(screen) if args.gather else Differences(screen)
         how = foreground.PLAIN | {"label": args.label, "json": args.json}
-        label = display.labeller(how, "", lambda rank: (self.names[rank], 0), True)
+        label = display.labeller(how, "", lambda rank: (self.names[rank], 0), lambda: True)
         return display.make_view(how, screen, label, len(self.names) == 1)
 
     def _progress(self, run: Run) -> str:

@@ -57,7 +57,9 @@ class Progress:
         self._screen.before_write = self._meter.make_way
         widths = (place.width for place in sweep.places[: plan.spec.tasks])
         one_per_host = plan.spec.tasks == 1 or all(width == 1 for width in widths)
-        label = display.labeller(how, sweep.connection.job, lambda _: self._place, one_per_host)
+        label = display.labeller(
+            how, sweep.connection.job, lambda _: self._place, lambda: one_per_host
+        )
         self._view = display.make_view(how, self._screen, label, alone=True)
 
     def see_through(self) -> int:

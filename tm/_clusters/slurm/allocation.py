@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
 from tm._clusters import batch
 from tm._errors import TMError
 from tm._files import hostlist
+from tm._wire.numbering import in_turn
 
 PER_HOST = (
     *batch.GPU_VARIABLES,
@@ -53,6 +56,49 @@ def allocated_hosts(env: Mapping[str, str]) -> list[tuple[str, int]]:
     return [host for component in components(env) for host in component.hosts]
 
 
+def slot_order(parts: list[Component]) -> list[tuple[str, int]]:
+    """The nodes in the order in which srun gives them ranks, as a host file's lines. Empty if
+    that is node by node."""
+    turns = [_turns(part.variables, [name for name, _ in part.hosts]) for part in parts]
+    if len(parts) == 1 or not any(turns):
+        return turns[0]
+    each = (in_turn(lines, dict(part.hosts)) for part, lines in zip(parts, turns, strict=True))
+    return [(name, 1) for names in each for name in names]
+
+
+def _distribution(env: Mapping[str, str]) -> str:
+    """Over nodes. What follows a colon is about sockets and cores."""
+    return re.split("[:,]", env.get("SLURM_DISTRIBUTION", "").lower())[0]
+
+
+def _turns(env: Mapping[str, str], names: list[str]) -> list[tuple[str, int]]:
+    kind, _, size = _distribution(env).partition("=")
+    if kind == "cyclic":
+        return [(name, 1) for name in names]
+    if kind == "plane":
+        (count,) = _per_node(size or env.get("SLURM_DIST_PLANESIZE", ""))[:1] or [1]
+        return [(name, count) for name in names]
+    return [(name, 1) for name in _arbitrary_nodes(env, names)]
+
+
+def _arbitrary_nodes(env: Mapping[str, str], names: list[str]) -> list[str]:
+    """Each rank's, under `--distribution=arbitrary`; nothing if Slurm has not kept the list."""
+    if _distribution(env) != "arbitrary":
+        return []
+    text = env.get("SLURM_ARBITRARY_NODELIST", "")
+    if path := env.get("SLURM_HOSTFILE"):
+        try:
+            text = re.sub("#.*", "", Path(path).read_text(errors="replace"))
+        except OSError as error:
+            raise TMError(f"cannot read SLURM_HOSTFILE {path}: {error.strerror}") from None
+    nodes: list[str] = []
+    for some, repeats in re.findall(r"((?:[^\s,*\[]|\[[^\]]*\])+)(?:\*(\d{1,6}))?", text):
+        nodes += [name for name, _ in hostlist.parse(some)] * int(repeats or 1)
+    (tasks,) = _per_node(env.get("SLURM_NTASKS", ""))[:1] or [len(nodes)]
+    nodes = nodes[:tasks]
+    return nodes if len(nodes) == tasks and set(nodes) == set(names) else []
+
+
 def job_wide_variables(env: Mapping[str, str]) -> dict[str, str]:
     of_a_step = ("SLURM_STEP", "SLURM_SRUN_", "SLURM_CPU_BIND", "SLURM_PMI")
     return {
@@ -71,6 +117,8 @@ def _hosts(env: Mapping[str, str]) -> list[tuple[str, int]]:
             "run tm from the job's script or its salloc shell"
         )
     names = [name for name, _ in hostlist.parse(nodelist)]
+    if counts := Counter(_arbitrary_nodes(env, names)):
+        return [(name, counts[name]) for name in names]
     slots = []
     if "SLURM_NTASKS" in env or "SLURM_NTASKS_PER_NODE" in env:
         slots = _per_node(env.get("SLURM_TASKS_PER_NODE", ""))

@@ -60,6 +60,7 @@ class Slurm(InAllocation):
         hosts = batch.choose_hosts(allocation.allocated_hosts(os.environ), self.where)
         check_version(progress)
         self.gpu_shares = gpus.shares(components, hosts, self.where.slots)
+        self.slot_order = allocation.slot_order(components)
         self.added = allocation.job_wide_variables(os.environ)
         roll = Roll(hosts, progress)
         arguments = serve_arguments(job, self, "--label-from", "SLURMD_NODENAME")

@@ -33,6 +33,7 @@ def read_hostfile(path: str, colon_is_port: bool = False) -> HostList:
     """`path` may be "-", for stdin."""
     stream, name = open_input(path)
     named = HostList(colon_is_port)
+    named.is_from_file = True
     with stream:
         _read(stream, name, named)
     if not named.slots:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from itertools import groupby
+
 from tm._errors import UsageError
 from tm._files.hostlist.parsing import TOO_MANY_HOSTS, TOO_MANY_SLOTS, Entry, parse_entries
 from tm._limits import MAX_HOSTS, MAX_SLOTS
@@ -9,6 +11,8 @@ from tm._printable import quoted
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     # A user and a port, where they are not ssh's own choice.
     Login = tuple[str | None, int | None]
 
@@ -17,7 +21,7 @@ _SSH_PORT, _FIRST_UNPRIVILEGED_PORT = 22, 1024
 
 
 class HostList:
-    """A name that comes again adds its slots to its first appearance."""
+    """A name that comes again adds its slots to the same host."""
 
     def __init__(self, colon_is_port: bool = False) -> None:
         """`host:4` means four slots, or with `colon_is_port` port 4."""
@@ -28,6 +32,8 @@ class HostList:
         # The first entry whose count of slots looks like a port.
         self.port_like: str | None = None
         self._total = 0
+        self._lines: list[tuple[str, int]] = []
+        self.is_from_file = False
 
     def add_text(self, text: str) -> None:
         if not (entries := parse_entries(text, self.colon_is_port)):
@@ -49,6 +55,7 @@ class HostList:
                 if entry.slots or name in self.slots:
                     self.counted.add(name)
                 self.slots[name] = self.slots.get(name, 0) + slots
+                self._lines.append((name, slots))
                 if login != _NO_LOGIN:
                     self.logins[name] = login
             if len(self.slots) > MAX_HOSTS:
@@ -58,11 +65,24 @@ class HostList:
 
     def keep_one_slot_each(self) -> None:
         self.slots, self.port_like = dict.fromkeys(self.slots, 1), None
-        self.counted = set()
+        self.counted, self._lines = set(), []
+
+    def lines(self) -> list[tuple[str, int]]:
+        """The order of the slots, if a host file comes back to a host; otherwise nothing."""
+        if self.is_from_file and len(self._lines) > len(self.slots):
+            if is_interleaved(name for name, _ in self._lines):
+                return self._lines
+        return []
 
     def hosts(self) -> list[tuple[str, int]]:
         """(name, slots) for each host, in order of first appearance."""
         return list(self.slots.items())
+
+
+def is_interleaved(names: Iterable[str]) -> bool:
+    """Whether some host comes back after another."""
+    runs = [name for name, _ in groupby(names)]
+    return len(set(runs)) < len(runs)
 
 
 def parse(text: str) -> list[tuple[str, int]]:

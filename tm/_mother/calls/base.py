@@ -16,6 +16,7 @@ from tm._mother.tree.routes import restrict
 from tm._wire.families import Order, Question, Result
 from tm._wire.launch import Share, Span
 from tm._wire.orders import Trouble
+from tm._wire.placement import index_range
 
 if TYPE_CHECKING:
     from tm._wire.schema import Body
@@ -37,8 +38,7 @@ class Calls:
         if not 0 <= host < len(self._job.names):
             raise TMError(f"the job has no host {host}", TM_ENOTFOUND)
 
-    def _check_launch(self, spans: Sequence[Span], size: int, is_visit: bool = False) -> None:
-        """A visit to other tasks, by `tm stack` or `tm attach`, may go to a leaving host."""
+    def _check_spans(self, spans: Sequence[Span], size: int) -> None:
         if not 0 < size <= MAX_TASKS_PER_LAUNCH:
             raise TMError(f"a launch has 1 to {MAX_TASKS_PER_LAUNCH:,} tasks", TM_EBADENVIRONMENT)
         for span in spans:
@@ -46,11 +46,17 @@ class Calls:
             if not (
                 isinstance(share, Share)
                 and 0 <= first < end <= len(self._job.names)
-                and 0 <= share.index + first * share.count < share.index + end * share.count <= size
-                and 0 < share.width <= MAX_SLOTS
+                and share.count > 0
+                and (share.step >= end - first or not share.step)
+                and 0 <= min(index_range(span)) <= max(index_range(span)) < size
+                and 0 <= share.skip < share.width * (share.skip + 1) <= 2 * MAX_SLOTS
                 and all(0 <= share.slot + h * share.stride < MAX_SLOTS for h in (first, end - 1))
             ):
                 raise TMError("the launch names hosts or ranks that do not exist", TM_ENOTFOUND)
+
+    def _check_launch(self, spans: Sequence[Span], size: int, is_visit: bool = False) -> None:
+        """A visit to other tasks, by `tm stack` or `tm attach`, may go to a leaving host."""
+        self._check_spans(spans, size)
         closed, members = self._job.settings.closed, self._job.membership.members
         if is_visit:
             closed = [host for host in closed if members[host].state != "leaving"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tm._errors import TM_ENOTCONNECTED, TM_ENOTFOUND, TMError
@@ -14,14 +14,16 @@ from tm._mother.facts import LaunchKept
 from tm._mother.job import Job
 from tm._mother.launches.failures import why_aborted
 from tm._mother.launches.launch import Launch
+from tm._mother.launches.leeway import moved
 from tm._mother.launches.pool import Pool
 from tm._mother.launches.restarts import Plan
 from tm._mother.launches.rollout import Rollout
 from tm._mother.launches.runs import Run, Submitted
 from tm._mother.launches.sweep import Sweep
-from tm._mother.tree.origin import Gather
+from tm._mother.tree.origin import Gather, one_host
 from tm._wire import calls
-from tm._wire.calls import Endpoint, Number, Numbers, RunLaunch, RunSweep, SendStdin, Steering
+from tm._wire.calls import HostPort, Number, Numbers, RunLaunch, RunSweep, SendStdin, Steering
+from tm._wire.families import Answer
 from tm._wire.launch import Program
 from tm._wire.orders import Aborted, Feed, FindHolders, FindPort, FreePort, Holders, Resize
 from tm._wire.schema import unpack
@@ -29,6 +31,9 @@ from tm._wire.spans import coalesce
 
 if TYPE_CHECKING:
     from tm._wire.schema import Body
+
+# Seconds for which a launch waits to hear from hosts that it may well not use.
+SURVEY_PATIENCE = 1.0
 
 
 class LaunchCalls(Calls):
@@ -40,7 +45,7 @@ class LaunchCalls(Calls):
             RunSweep: self._sweep,
             calls.RunPool: self._pool,
             calls.DismissWorkers: _steer(Pool, lambda pool, _: pool.dismiss()),
-            calls.FindEndpoint: self._endpoint,
+            calls.PrepareLaunch: self._prepare,
             calls.AddCommands: _steer(Sweep, lambda sweep, asked: sweep.add(asked.commands)),
             calls.ItemsLogged: _steer(Sweep, lambda sweep, asked: sweep.logged(asked.ranks)),
             calls.StopLaunch: _steer(object, lambda it, asked: it.stop("cancelled", asked.grace)),
@@ -65,7 +70,14 @@ class LaunchCalls(Calls):
             raise TMError(f"this launch needs every host, and has lost {names}", TM_ENOTCONNECTED)
 
     def _run(self, caller: Caller, asked: RunLaunch, body: Body) -> None:
+        if leeway := asked.leeway:
+            self._check_launch(asked.spans, asked.size, asked.rules.even_if_suspended)
+            self._check_spans(leeway.slots, MAX_SLOTS)
+        if elsewhere := moved(self._job, asked, body, caller.client.task):
+            asked, body = elsewhere
         self._check_run(asked)
+        if elsewhere:
+            caller.tell(calls.Moved(asked.spans))
         if asked.rules.host_by_host:
             self._roll_out(caller, asked, body)
             return
@@ -148,11 +160,42 @@ class LaunchCalls(Calls):
     def _resize(self, run: Run, asked: calls.ResizeTerminal) -> None:
         self._job.origin.scatter(Resize(run.base, asked.window), run.hosts())
 
-    def _endpoint(self, caller: Caller, asked: calls.FindEndpoint, _: Body) -> None:
-        def found(free: FreePort) -> None:
-            caller.succeed(Endpoint(free.port))
+    def _prepare(self, caller: Caller, asked: calls.PrepareLaunch, _: Body) -> None:
+        job, first = self._job, asked.first_host
+        others = [
+            host
+            for some in coalesce(asked.others)
+            for host in range(max(some.first, 0), min(some.end, len(job.names)))
+            if job.membership.members[host].state == "up"
+        ]
+        ports: list[HostPort] = []
+        is_over = False
 
-        self._ask_host(caller, asked.host, FindPort(), found)
+        def go_on() -> None:
+            nonlocal is_over
+            if is_over:
+                return
+            is_over = True
+            if first is None:
+                caller.succeed(calls.Prepared(0, ()))
+            else:
+                self._ask_host(caller, first, FindPort(), found)
+
+        def found(free: FreePort) -> None:
+            caller.succeed(calls.Prepared(free.port, ports))
+
+        def note_ports(_: Sequence[int], answers: Sequence[Answer]) -> None:
+            ports.extend(HostPort(it.host, it.port) for it in answers if isinstance(it, FreePort))
+
+        def take_stock(_: object = None) -> None:
+            job.account.take_stock(others, go_on) if asked.takes_stock else go_on()
+
+        if others and first is not None:
+            job.origin.scatter(FindPort(), list(map(one_host, others)), b"", take_stock, note_ports)
+        else:
+            take_stock()
+        if not is_over:
+            job.network.call_later(SURVEY_PATIENCE, go_on)
 
 
 def _steer(kind: type, action: Callable[[Any, Any], None]) -> Callable[[Caller, Any, Body], None]:

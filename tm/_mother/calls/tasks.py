@@ -14,6 +14,7 @@ from tm._mother.launches.launch import Launch
 from tm._mother.tree.origin import one_host
 from tm._wire import calls, orders
 from tm._wire.calls import Number, Numbers, Text
+from tm._wire.numbering import Numbering
 from tm._wire.orders import Adopt, Adopted, Describe, Description, NotAdopted, Signal
 from tm._wire.schema import pack
 from tm._wire.status import UNUSED
@@ -94,7 +95,7 @@ class TaskCalls(Calls):
         if host is None:
             raise TMError("this machine is not one of the job's hosts", TM_ENOTFOUND)
         launch = Launch(job, [one_host(host)], 1, NO_RULES)
-        slot = sum(job.settings.slots[:host])
+        slot = Numbering(job.slots, job.settings.order).first_slots[host]
         task = job.table.add_one(0, host, slot, caller.client.task, None)
         launch.own([task])
 

@@ -17,7 +17,7 @@ from tm._output.summary import UNJOINED
 from tm._wire.calls import ItemEnd, Place
 from tm._wire.launch import Command, Program, Rules, Share, Span
 from tm._wire.orders import Exited, FindPort, FreePort, Seat, Series, Spawn
-from tm._wire.placement import group_entries, spans_of
+from tm._wire.placement import slot_at, spans_for
 from tm._wire.schema import pack
 from tm._wire.status import (
     CANNOT_EXECUTE,
@@ -82,6 +82,7 @@ class Source(Protocol):
 
 
 class Attempts(Launch):
+    is_item = True
     # Its items that ran to their end, and how long they took together.
     done = 0
     seconds = 0.0
@@ -166,7 +167,7 @@ class Turns(Attempts):
     ) -> None:
         host, size = place.host, len(commands)
         self._position = lease.holdings[0].slots[0]
-        self._slot = place.first_slot + self._position % place.width
+        self._slot = slot_at(place, self._position)
         if size > 1 and rules.timeout is not None:
             # The clock is the launch's, and any of its tasks may start that much later.
             rules = rules.replace(timeout=rules.timeout + PATIENCE)
@@ -247,13 +248,15 @@ class Team(Attempts):
         places: dict[int, Place],
         rules: Rules,
     ) -> None:
-        self._seats = [
-            (each.host, places[each.host].first_slot + position % places[each.host].width)
+        seats = [
+            (local_rank, each.host, slot_at(places[each.host], position))
             for each in lease.holdings
-            for position in each.slots
+            for local_rank, position in enumerate(each.slots)
         ]
-        entries = ((rank, host, slot, None) for rank, (host, slot) in enumerate(self._seats))
-        spans = spans_of(group_entries(entries))
+        if rules.is_cyclic:
+            seats.sort()
+        self._seats = [(host, slot) for _, host, slot in seats]
+        spans = spans_for(self._seats)
         super().__init__(job, spans, len(self._seats), rules.replace(fail_fast=True))
         self.lease = lease
         self._source = source

@@ -72,6 +72,8 @@ class Launch:
     # What a successor is told of it, and whether its output is job output.
     descriptor = OWNED_LAUNCH
     is_logged = False
+    # It is a sweep's, and so has its slots from the account.
+    is_item = False
     # While it is held: the tasks that have exited because they were told to.
     _held: set[int] | None = None
     # What it holds in the job's account until it has finished.
@@ -120,6 +122,7 @@ class Launch:
     def own(self, tasks: Sequence[int]) -> None:
         job = self.job
         job.work[self] = None
+        job.account.run_changes += not self.is_item
         self._tasks = tasks
         self.running.update(tasks)
         job.tasks.owners.update(dict.fromkeys(tasks, self))
@@ -273,6 +276,7 @@ class Launch:
     def _finish_if_over(self) -> None:
         if not self.running and not self._awaited and self in self.job.work:
             del self.job.work[self]
+            self.job.account.run_changes += not self.is_item
             self.review()
             if self.lease:
                 self.job.account.give_back(self.lease)

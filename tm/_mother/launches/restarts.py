@@ -15,8 +15,9 @@ from tm._output.results import TaskResult
 from tm._output.summary import cause
 from tm._wire.calls import FailedAttempt, Outcome, RunLaunch
 from tm._wire.launch import STDERR, Program, Rules, Span
+from tm._wire.numbering import Numbering
 from tm._wire.orders import FindPort, FreePort
-from tm._wire.placement import all_tasks, group_entries, spans_of
+from tm._wire.placement import all_tasks, spans_for
 from tm._wire.schema import pack, unpack
 from tm._wire.status import ENDED_WITH_HOST, EXIT_KILLED, LOST, returncode
 
@@ -59,16 +60,16 @@ class Plan:
         if not missing or len(spares) < len(missing):
             return spans, missing[len(spares) :]
         spare_for = dict(zip(missing, spares, strict=False))
-        first_slots = {host: sum(job.slots[:host]) for host in (*missing, *spares)}
+        numbering = Numbering(job.slots, job.settings.order)
 
         def moved(host: int, slot: int) -> tuple[int, int]:
             if (spare := spare_for.get(host)) is None:
                 return host, slot
-            return spare, first_slots[spare] + (slot - first_slots[host]) % job.slots[spare]
+            own = numbering.slots_of(host)
+            position = own.index(slot) if slot in own else slot
+            return spare, numbering.slots_of(spare)[position % job.slots[spare]]
 
-        tasks = sorted(all_tasks(spans))
-        entries = ((rank, *moved(host, slot), None) for rank, host, slot in tasks)
-        return spans_of(group_entries(entries)), []
+        return spans_for([moved(host, slot) for _, host, slot in sorted(all_tasks(spans))]), []
 
     def body_for(self, job: Job, spans: Sequence[Span], port: int) -> Body:
         rules = self.asked.rules

@@ -22,6 +22,7 @@ from tm._mother.launches.backlog import Backlog, Line
 from tm._mother.launches.launch import Launch
 from tm._mother.launches.runs import Credits
 from tm._mother.launches.unlogged import Unlogged
+from tm._mother.occupancy import occupancy
 from tm._mother.tree.origin import Gather, one_host
 from tm._wire.calls import (
     ItemEnd,
@@ -34,7 +35,9 @@ from tm._wire.calls import (
     Warned,
 )
 from tm._wire.launch import CWD_ONLY, Command, Need, Program
+from tm._wire.numbering import Numbering
 from tm._wire.orders import SetAside, Trouble
+from tm._wire.placement import slot_at, sweep_place
 from tm._wire.schema import pack, unpack
 from tm._wire.status import ABANDONED_GRACE, CANNOT_EXECUTE, DEFAULT_GRACE, LOST, NOT_STARTED
 
@@ -80,6 +83,9 @@ class Sweep:
         self._strikes: Counter[int] = Counter()  # by host: failed items that succeeded elsewhere
         self._resting = 0  # items that are neither in the backlog nor running
         self._slots = 0
+        # By host: the positions of the slots on which launches other than sweeps have tasks.
+        self._in_use: dict[int, set[int]] = {}
+        self._runs_seen = -1
         self._turns = 1  # how many items a slot is given at a time
         self._round_trip = 0.0  # a running mean, in seconds
         self._ends: list[ItemEnd] = []  # that the client has yet to hear of
@@ -128,14 +134,17 @@ class Sweep:
         self._slots += len(place.positions) or place.width
 
     def _admit(self, host: int) -> None:
-        job, newcomers, slots = self._job, self._asked.newcomers, self._job.slots
+        job, newcomers = self._job, self._asked.newcomers
         if (
             newcomers
             and host not in self._backlog.places
             and job.membership.members[host].state == "up"
             and machine(job.names[host]).lower() not in newcomers.excluded
         ):
-            self._add_place(Place(host, sum(slots[:host]), newcomers.width or slots[host], ()))
+            own = Numbering(job.slots, job.settings.order).slots_of(host)
+            width = newcomers.width or len(own)
+            own = own[:width] if width <= len(own) else range(own[0], own[0] + width)
+            self._add_place(sweep_place(host, own))
 
     def hosts_changed(self, host: int) -> None:
         self._admit(host)
@@ -194,11 +203,24 @@ class Sweep:
     def serve(self) -> bool:
         if self._is_halted() or len(self._running) == self._asked.most_at_once:
             return False
+        if self._runs_seen != self._job.account.run_changes:
+            self._look_at_runs()
         for line, wish in self._backlog.waiting():
-            if not self._ending and (lease := self._job.account.grant(wish)):
+            if not self._ending and (lease := self._job.account.grant(wish, self._in_use)):
                 self.start(line, lease)
                 return True
         return False
+
+    def _look_at_runs(self) -> None:
+        job, self._in_use = self._job, {}
+        self._runs_seen = job.account.run_changes
+        runs = (it for it in job.work if isinstance(it, Launch) and not it.is_item)
+        busy = occupancy(job, (task for run in runs for task in run.running), self.parent)
+        for host, slots in busy.items():
+            if place := self._backlog.places.get(host):
+                self._in_use[host] = {
+                    at for at in range(place.width) if slot_at(place, at) in slots
+                }
 
     def stop_reserving(self) -> None:
         """Lets others have what the account is keeping for our waiting items."""

@@ -13,6 +13,7 @@ from tm._mother.tree.network import Network
 from tm._mother.tree.settings import host_settings
 from tm._wire.calls import JobSettings
 from tm._wire.launch import GpuRun, GpuShare
+from tm._wire.numbering import Numbering, order_of, renumbered_gpus
 from tm._wire.timing import Timing
 
 
@@ -22,6 +23,14 @@ def new_job(
     where = cluster.where
     names = [name for name, _ in hosts]
     slots = [where.slots or count for _, count in hosts]
+    index = {name: host for host, name in enumerate(names)}
+    # A scheduler may know a host by its full name, and a host file by the first part.
+    index = {name.partition(".")[0]: host for name, host in index.items()} | index
+    lines = where.lines or cluster.slot_order
+    order = order_of([(index[name], count) for name, count in lines if name in index], slots)
+    gpu_runs = [GpuRun(first, list(map(GpuShare, shares))) for first, shares in cluster.gpu_shares]
+    if order and gpu_runs:
+        gpu_runs = renumbered_gpus(gpu_runs, Numbering(slots), Numbering(slots, order))
     settings = JobSettings(
         id=charge.order.id,
         name=charge.order.name,
@@ -36,11 +45,10 @@ def new_job(
         python=where.python,
         in_containers=cluster.has_containers,
         is_kept=bool(where.orphan_timeout),
-        gpu_runs=[
-            GpuRun(first, list(map(GpuShare, shares))) for first, shares in cluster.gpu_shares
-        ],
+        gpu_runs=gpu_runs,
+        order=order,
     )
-    for_hosts = host_settings(names, slots, Timing(where.host_timeout), cluster)
+    for_hosts = host_settings(names, slots, Timing(where.host_timeout), cluster, order)
     return Job(
         settings, for_hosts, where.fanout, where.partial, network, record, where.runs_at_once
     )

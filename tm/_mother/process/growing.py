@@ -101,7 +101,8 @@ class Growing:
 
     def _host_settings(self, number: int) -> HostSettings:
         job, cluster = self._job, self._growths[number].cluster if number else self._first
-        return host_settings(job.names, job.slots, Timing(job.settings.host_timeout), cluster)
+        timing = Timing(job.settings.host_timeout)
+        return host_settings(job.names, job.slots, timing, cluster, job.settings.order)
 
     def _present(self) -> set[str]:
         return {self._job.names[h] for h, member in enumerate(self._members) if not member.lost}

@@ -11,7 +11,7 @@ from tm._mother.job import Job
 from tm._mother.launches.runs import Submitted
 from tm._output import summary
 from tm._output.results import TaskResult
-from tm._wire.calls import Endpoint, FindEndpoint
+from tm._wire.calls import Prepared, PrepareLaunch
 from tm._wire.families import Frame
 from tm._wire.frames import Failed, Succeeded
 from tm._wire.status import returncode
@@ -36,11 +36,11 @@ class Submission:
         from tm._launch.request import Request
         from tm._launch.spec import Spec
 
-        def on_endpoint(frame: Frame, _: object) -> None:
+        def on_prepared(frame: Frame, _: object) -> None:
             if isinstance(frame, Failed):
                 done(TMError(frame.message, frame.code))
-            elif isinstance(frame, Succeeded) and isinstance(endpoint := frame.result, Endpoint):
-                request.endpoint = endpoint
+            elif isinstance(frame, Succeeded) and isinstance(prepared := frame.result, Prepared):
+                request.prepared = prepared
                 self._launch_now(request, done)
 
         try:
@@ -48,9 +48,9 @@ class Submission:
         except TMError as error:
             done(error)
             return
-        if question := request.endpoint_question:
-            ourselves = Caller(Client(on_endpoint, None, 0), 1)
-            self._calls.handlers[FindEndpoint](ourselves, question, b"")
+        if question := request.preparation:
+            ourselves = Caller(Client(on_prepared, None, 0), 1)
+            self._calls.handlers[PrepareLaunch](ourselves, question, b"")
         else:
             self._launch_now(request, done)
 

@@ -10,6 +10,7 @@ from tm import _runtime, _variables
 from tm._clusters.base import Cluster
 from tm._clusters.ownership import guarded
 from tm._version import VERSION
+from tm._wire.launch import Deal
 from tm._wire.orders import HostSettings, NameRun
 from tm._wire.status import ABANDONED_GRACE
 from tm._wire.timing import LAST_CHANCE, Timing
@@ -72,7 +73,11 @@ def _deputy(cluster: Cluster) -> list[str]:
 
 
 def host_settings(
-    names: Sequence[str], slots: Sequence[int], timing: Timing, cluster: Cluster
+    names: Sequence[str],
+    slots: Sequence[int],
+    timing: Timing,
+    cluster: Cluster,
+    order: Sequence[Deal] = (),
 ) -> HostSettings:
     orphan_timeout = cluster.where.orphan_timeout or 0
     is_here = names[0].partition(".")[0] == os.uname().nodename.partition(".")[0]
@@ -92,6 +97,7 @@ def host_settings(
         term_reaches_tasks=cluster.term_reaches_tasks,
         grace_when_alone=ABANDONED_GRACE,
         names=name_runs(names, slots),
+        order=order,
         dropped=[*cluster.dropped, *sorted(map(os.fsdecode, _variables.not_passed_on()))],
         spared=cluster.spared,
         added=_block(cluster.added),
