@@ -2,6 +2,7 @@
 #include "constants.h"
 #include "host/blocks.h"
 #include "host/devices.h"
+#include "host/pbs_variables.h"
 #include "host/pmix.h"
 #include "host/spawn_order.h"
 #include "host/takeover.h"
@@ -153,10 +154,14 @@ static void give_variables(task *made, const plan *from, slice own, const templa
     if (!from->order.grant.gpus.count)
         gpus_narrow(buffer_slice(&made->host->environment.own), from->order.program.variables,
                     options->gpu_runs, values->slot, variables);
+    const msg_host_settings *settings = made->host->settings;
+    if (settings->is_under_openpbs)
+        pbs_variables_add(variables, buffer_slice(&made->host->environment.own),
+                          settings->slot_threads, &from->order.program, values);
     buffer_append_slice(variables, own);
     template_fill(variables, from->order.program.variable_templates, values);
     if (made->launch->has_pmi_sockets) buffer_print(variables, "PMI_FD=%d%c", PMI_CHANNEL, 0);
-    if (!from->model) template_fill(variables, made->host->settings->variable_templates, values);
+    if (!from->model) template_fill(variables, settings->variable_templates, values);
     if (!block_is_whole(buffer_slice(variables))) buffer_append(variables, "", 1);
 }
 

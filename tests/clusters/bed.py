@@ -130,6 +130,10 @@ class Bed:
     def tm(self, *arguments, **options):
         return self.run("tm", *arguments, **options)
 
+    def kill(self, machine, pid):
+        """Sends KILL. In most beds, tm's own processes run where the client does."""
+        self.run("sh", "-c", 'kill -KILL "$1"', "-", str(pid))
+
     def record(self, job):
         return json.loads(self.tm("list", job, "--json").stdout)
 

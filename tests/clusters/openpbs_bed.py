@@ -119,6 +119,9 @@ class OpenPbsBed(AnyPbsBed):
         for host in (None, *self.hosts):
             self._as_administrator(script, host)
 
+    def kill(self, machine, pid):
+        self._as_administrator(f"kill -KILL {pid}", None if machine == SERVER else machine)
+
     def temporary_files(self):
         # qsub stays in the background for a minute, behind a socket.
         return [path for path in super().temporary_files() if "/pbs_default_" not in path]

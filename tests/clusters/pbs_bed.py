@@ -99,7 +99,16 @@ class PbsBed(AnyPbsBed):
         self.programs = self.make_folder("pbs")
         stand_in = [sys.executable, "-IS", str(STAND_IN), str(self.programs), self.flavour]
         attach = ["pbs_attach"] if self.flavour == "openpbs" else []
-        for command in ("qsub", "qstat", "qdel", "qrls", "qsig", self._spawner, *attach):
+        for command in (
+            "qsub",
+            "qstat",
+            "qdel",
+            "qrls",
+            "qsig",
+            "pbsnodes",
+            self._spawner,
+            *attach,
+        ):
             self.write_script(f"pbs/{command}", f'exec {shlex.join(stand_in)} {command} "$@"')
         self.env["PATH"] = f"{self.programs}:{self.env['PATH']}"
         names = "".join(f"{self.address(host)} {host}\n" for host in ADDRESSES)

@@ -47,9 +47,9 @@ def names(bed, job):
 
 
 def replace_mother(bed, job):
-    """Her pid counts where she runs, which is where the bed's commands do."""
-    old = bed.record(job)["mother"]["pid"]
-    bed.run("sh", "-c", 'kill -KILL "$1"', "-", str(old))
+    mother = bed.record(job)["mother"]
+    old = mother["pid"]
+    bed.kill(mother["host"], old)
     bed.until(lambda: (bed.record(job)["mother"] or {}).get("pid") not in (None, old))
 
 

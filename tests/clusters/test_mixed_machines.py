@@ -24,7 +24,8 @@ def tm_with_other_sisters(bed):
     """A folder for PYTHONPATH and PATH."""
     folder = bed.folder / "mixed"
     shutil.copytree(Path(tm.__file__).parent, folder / "tm")
-    (folder / "tm/_native").chmod(0o777)
+    # Under a scheduler the client removes the sisters, and nobody else may be able to.
+    os.chown(folder / "tm/_native", bed.folder.stat().st_uid, -1)
     for machine in (OWN, *OTHERS):
         name = "tm-sister" if machine == OWN else f"tm-sister-{machine}"
         with open(shutil.copy(sister.PATH, folder / "tm/_native" / name), "a") as file:

@@ -95,7 +95,7 @@ class TestAllocation(suite.LeavesNothing):
         # Hosts share their files here, so a copy of tm loses its sister as the first one starts.
         own = bed.make_folder(f"own-{bed.flavour}")
         shutil.copytree(Path(tm.__file__).parent, own / "tm")
-        (own / "tm/_native").chmod(0o777)
+        shutil.chown(own / "tm/_native", bed.sandbox.uid)
         real = bed.programs / "pbsdsh"
         bed.write_script(own / "pbsdsh", f'rm -f {own}/tm/_native/tm-sister; exec {real} "$@"')
         output = bed.batch(f"""

@@ -56,8 +56,13 @@ def test_verbose_tells_how_each_copy_ended(shell):
         assert f"slot {slot} (a.example): exited with status {slot}" in result.stderr
 
 
-def test_stdin_and_the_programs_own_flags(shell):
-    assert shell.call("pbs_dsh", "-u", "head", "-n", 1, input="x\ny\n").stdout == "x\n" * 3
+def test_the_programs_own_flags(shell):
+    assert shell.call("pbs_dsh", "-u", "echo", "-n", 1).stdout == "111"
+
+
+def test_the_list_of_a_loop_is_left_alone(shell):
+    loop = 'while read -r slot; do pbs_dsh -n $slot sh -c "cat; printenv TM_SLOT"; done'
+    assert shell.call("sh", "-c", loop, input="4\n2\n0\n").stdout == "4\n2\n0\n"
 
 
 def test_not_waiting(shell, tmp_path):
@@ -70,7 +75,9 @@ def test_without_a_job(world):
     assert "tm up" in world.run("pbs_dsh", "-o", "true", status=2).stderr
 
 
-@pytest.mark.parametrize("words", ["", "-c 1 -n 1 true", "-c -1 true", "-n x true", "-h z true"])
+@pytest.mark.parametrize(
+    "words", ["", "-c 1 -n 1 true", "-c -1 true", "-n x true", "-h z true", "-h 10.0.0.1 true"]
+)
 def test_wrong_usage(shell, words):
     [message] = shell.call("pbs_dsh", *words.split(), status=2).stderr.splitlines()
     assert message.startswith("pbs_dsh: ")

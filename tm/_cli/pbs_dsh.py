@@ -21,7 +21,7 @@ from tm._limits import MAX_TASKS_PER_LAUNCH
 from tm._output import summary
 from tm._output.results import TaskResult
 from tm._version import VERSION
-from tm._wire.calls import AllParts, SpawnTasks
+from tm._wire.calls import AllParts, JobSettings, SpawnTasks
 from tm._wire.status import EXIT_FAILURE
 
 EXAMPLES = """\
@@ -68,36 +68,50 @@ def _run() -> int:
     return work_on(defaults.parse_args([]), lambda connection, _: _launch(connection, spec, args))
 
 
-def _slots(layout: Layout, args: argparse.Namespace) -> list[int]:
+def _slots(settings: JobSettings, layout: Layout, args: argparse.Namespace) -> list[int]:
     slots = layout.open_slots()
     if args.per_host:
         slots = sorted(set(slots).intersection(layout.first_slots))
     if args.slot is not None:
         return [args.slot % layout.size]
     if args.host is not None:
-        return [layout.first_slots[find_host(layout, args.host)]]
+        return [layout.first_slots[find_host(settings, args.host)]]
     return slots if args.copies is None else [slots[i % len(slots)] for i in range(args.copies)]
 
 
-def find_host(layout: Layout, name: str) -> int:
-    """By its name; or else without the user, and then without the domain."""
-    if name in layout.names:
-        return layout.names.index(name)
-    machines = [checks.machine(host) for host in layout.names]
+def find_host(settings: JobSettings, name: str) -> int:
+    """By its name; or else without the user, and then by its address or without the domain."""
+    if name in settings.names:
+        return settings.names.index(name)
+    machines = [checks.machine(host) for host in settings.names]
     wanted = checks.machine(name)
-    # An address has no domain: 10.0.0.1 and 10.0.0.2 are not both "10".
-    if wanted not in machines and not re.fullmatch(r"[\d.]+", wanted):
-        machines, wanted = [host.partition(".")[0] for host in machines], wanted.partition(".")[0]
     if wanted in machines:
         return machines.index(wanted)
+    # An address has no domain: 10.0.0.1 and 10.0.0.2 are not both "10".
+    if not re.fullmatch(r"[\d.]+|.*:.*:.*", wanted):
+        matches = (host.partition(".")[0] == wanted.partition(".")[0] for host in machines)
+    else:
+        # The hosts of `local` have made-up names.
+        matches = (settings.cluster != "local" and _has_address(it, wanted) for it in machines)
+    for index, is_match in enumerate(matches):
+        if is_match:
+            return index
     raise UsageError(f"the job has no host {name!r}", TM_ENOTFOUND)
+
+
+def _has_address(host: str, address: str) -> bool:
+    import socket
+
+    try:
+        wanted = socket.getaddrinfo(address, None, flags=socket.AI_NUMERICHOST)[0][4][0]
+        return any(found[4][0] == wanted for found in socket.getaddrinfo(host, None))
+    except (OSError, UnicodeError):
+        return False
 
 
 def _launch(connection: Connection, spec: Spec, args: argparse.Namespace) -> int:
     layout = Layout(connection.settings)
-    slots = _slots(layout, args)
-    if not (args.detach or args.serial or foreground.stdin_has_nothing()):
-        spec.give_stdin("all")
+    slots = _slots(connection.settings, layout, args)
     if args.verbose:
         for slot, host in zip(slots, layout.checked_hosts(slots), strict=True):
             process.say(f"starting on slot {slot} ({layout.names[host]})")

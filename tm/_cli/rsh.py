@@ -65,7 +65,7 @@ def _run() -> int:
     try:
         connection = contact.connect(default_job())
         layout = Layout(connection.settings)
-        slot = layout.first_slots[find_host(layout, host)]
+        slot = layout.first_slots[find_host(connection.settings, host)]
     except UsageError as error:
         raise TMError(str(error)) from None  # As ssh does, exit 255 for an unknown host.
     spec = Spec(words, shell=True, where=[slot])

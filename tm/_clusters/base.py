@@ -133,6 +133,8 @@ class Cluster(ABC):
         self.gpu_shares: GpuShares = []
         # The order of the slots, as a host file's lines. Without any they go host by host.
         self.slot_order: list[tuple[str, int]] = []
+        # Under OpenPBS only: the threads of each slot, for the hosts whose chunks differ in that.
+        self.threads: dict[str, list[int]] | None = None
         # What is remembered of the job's growths. Mother superior replaces it as they change.
         self.growths: list[dict[str, Any]] = []
 

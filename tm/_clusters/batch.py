@@ -40,7 +40,10 @@ def option_words(options: list[str]) -> list[str]:
 
 
 def ask(
-    argv: list[str], stdin: str = "", env: Mapping[str, str] | None = None
+    argv: list[str],
+    stdin: str = "",
+    env: Mapping[str, str] | None = None,
+    timeout: float = _SCHEDULER_TIMEOUT,
 ) -> subprocess.CompletedProcess[str]:
     """Runs one of the scheduler's commands, which may fail."""
     try:
@@ -50,12 +53,12 @@ def ask(
             env=env,
             capture_output=True,
             errors="surrogateescape",
-            timeout=_SCHEDULER_TIMEOUT,
+            timeout=timeout,
         )
     except OSError as error:
         raise cannot_run(argv[0], error) from None
     except subprocess.TimeoutExpired:
-        return subprocess.CompletedProcess(argv, 1, "", f"no answer in {_SCHEDULER_TIMEOUT} s")
+        return subprocess.CompletedProcess(argv, 1, "", f"no answer in {timeout:g} s")
 
 
 def complaint(result: subprocess.CompletedProcess[str]) -> str:

@@ -22,7 +22,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from tm._clusters import batch, pbs_resources
+from tm._clusters import batch, pbs_chunks, pbs_options, pbs_resources
 from tm._clusters.allocated import InAllocation
 from tm._clusters.base import OUTER_MPI, Ended, Progress
 from tm._clusters.launchers import Launcher, start_one_per_host
@@ -56,6 +56,7 @@ _JOB_IS_GONE = re.compile(r"Unknown Job Id|Job has finished|invalid for state", 
 _ALLOCATION_ENDED = Ended("killed", "its PBS allocation has ended")
 # A queue's usual kill_delay: the seconds from PBS's TERM to its KILL.
 _KILL_DELAY = 10.0
+_STARTED_EARLY = 8
 
 
 class Pbs(InAllocation):
@@ -85,17 +86,25 @@ class Pbs(InAllocation):
         if is_interleaved(slots):
             self.slot_order = [(name, 1) for name in slots]
         first_slot = {name: slot for slot, name in reversed(list(enumerate(slots)))}
-        self._roll = roll = Roll(hosts, progress)
         parcel = Parcel()
         folder = self._prepare_folder(job, key, parcel)
         # Hosts that have been started again to get the sister, with each one's kind of machine.
         offered: dict[int, str] = {}
 
-        def launch(host: int) -> Launcher:
+        def spawn(host: int) -> Launcher:
             name = hosts[host][0]
             script = [*_IF_OURS, str(folder / "start"), str(host), offered.get(host, "key")]
             self._tasks[host] = self._launchers.start([*_spawner(name, first_slot[name]), *script])
             return self._tasks[host]
+
+        # These start while the server is asked about the chunks.
+        early = {host: spawn(host) for host in range(min(len(hosts), _STARTED_EARLY))}
+        if "NCPUS" in os.environ:  # Torque has neither that nor chunks.
+            self.threads = pbs_chunks.ask_threads(self._allocation, slots)
+        self._roll = roll = Roll(hosts, progress)
+
+        def launch(host: int) -> Launcher:
+            return early.pop(host, None) or spawn(host)
 
         def wait(seconds: float) -> None:
             self._launchers.pump(min(seconds, 0.005))
@@ -119,11 +128,12 @@ class Pbs(InAllocation):
             (folder / "input" / name).unlink()
 
     def remembered(self) -> dict[str, Any]:
-        return super().remembered() | {"folder": str(self._folder), "script": self._script}
+        own = {"folder": str(self._folder), "script": self._script, "threads": self.threads}
+        return super().remembered() | own
 
     def resume(self, job: str, key: bytes, remembered: dict[str, Any], progress: Progress) -> None:
         super().resume(job, key, remembered, progress)
-        self._folder = Path(remembered["folder"])
+        self._folder, self.threads = Path(remembered["folder"]), remembered.get("threads")
         if script := remembered.get("script"):
             self._script = JobScript(*script)
 
@@ -167,8 +177,12 @@ class Pbs(InAllocation):
 
     def submit(self, job: str, argv: list[str], log: str) -> str:
         self._log = Path(log)
-        request = pbs_resources.Request(self.where, self._options)
-        always = ["-r", "n", "-S", "/bin/sh", "-j", "oe", "-o", "/dev/null"]
+        pbs_options.check(self._options)
+        where = self.where
+        if where.hosts:
+            known_as = pbs_chunks.host_resources([name for name, _ in where.hosts])
+            where = where._replace(hosts=[(known_as.get(it, it), n) for it, n in where.hosts])
+        request = pbs_resources.Request(where, self._options)
         # -V would show the whole environment to anyone who runs qstat.
         settings = [name for name in os.environ if name.startswith(("TM_", "XDG_"))]
         script = (
@@ -177,7 +191,7 @@ class Pbs(InAllocation):
             f"exec {shlex.join(guarded(argv))}\n"
         )
         while True:
-            command = ["qsub", "-N", f"tm-{job}"[:15], *request.arguments(), *always]
+            command = ["qsub", "-N", f"tm-{job}"[:15], *pbs_options.DEFAULTS, *request.arguments()]
             result = batch.ask(command, stdin=script)
             if result.returncode == 0 or not request.learn_from(result.stderr):
                 break
@@ -189,8 +203,7 @@ class Pbs(InAllocation):
         result = batch.ask(["qstat", "-f", handle])
         if result.returncode != 0 and not _JOB_IS_GONE.search(result.stderr):
             return batch.complaint(result)  # The server may be restarting.
-        # qstat folds long values onto lines that start with a tab.
-        fields = dict(re.findall(r"^ +(\S+) = (.*)", result.stdout.replace("\n\t", ""), re.M))
+        fields = pbs_chunks.fields_in(result.stdout)
         state = fields.get("job_state", "F")
         if state in ("Q", "H", "W", "T"):
             return "waiting for PBS" + (f" ({fields['comment']})" if "comment" in fields else "")

@@ -43,6 +43,14 @@ class NameRun(Record):
     slots: int
 
 
+class SlotThreads(Record):
+    """A slot whose chunk has another number of threads than its host's first has."""
+
+    host: int
+    slot: int
+    count: int
+
+
 class HostSettings(Record):
     """What every sister needs to know. Each passes it on to its children."""
 
@@ -77,6 +85,9 @@ class HostSettings(Record):
     term_reaches_tasks: bool = False
     # Of the node file's lines: see `Numbering`.
     order: Sequence[Deal] = ()
+    # Tasks get their own PBS_TASKNUM, and their chunk's NCPUS and OMP_NUM_THREADS.
+    is_under_openpbs: bool = False
+    slot_threads: Sequence[SlotThreads] = ()
 
 
 class Trouble(Answer, tag=23):

@@ -66,6 +66,7 @@ class Commands:
             "variables": (dict(os.environ) if "-V" in options else {}) | variables,
             "attributes": {
                 "Job_Name": options.get("-N", "STDIN"),
+                "Shell_Path_List": options.get("-S", "/bin/sh"),
                 "Rerunable": options.get("-r") != "n",
             },
         }
@@ -106,6 +107,17 @@ class Commands:
         if not number:
             fail(165, f"qsig: Unknown/illegal signal name {job}")
         return self._ask("tell", job, "signal", int(number))
+
+    def pbsnodes(self, arguments):
+        from chunks import ADDRESSES
+
+        for name in arguments:
+            if name not in ADDRESSES:
+                print(f"Node: {name},  Error: Unknown node", file=sys.stderr)
+            elif not self._torque:
+                short = name.partition(".")[0]
+                print(f"{name}\n     Mom = {name}\n     resources_available.host = {short}\n")
+        return 0
 
     def qrls(self, arguments):
         return self._ask("tell", *arguments, "release")

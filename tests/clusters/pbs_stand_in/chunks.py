@@ -37,7 +37,8 @@ def place(flavour, resources):
     for text in resources.get(mine, "1").split("+"):
         first = text.partition(":")[0]
         details = dict(re.findall(r"(\w+)=([^:]+)", text))
-        name = details.get("host", "" if first.isdigit() or "=" in first else first)
+        # OpenPBS knows a host by its short name only.
+        name = details.get("host", "") if not torque or first.isdigit() else first.partition(".")[0]
         slots = int(details.get("ppn" if torque else "mpiprocs", 1))
         cpus = int(details.get("ncpus", 1))
         threads = int(details.get("ompthreads", cpus))
@@ -50,7 +51,7 @@ def place(flavour, resources):
 def _first_with_room(chunks, name, cpus):
     for host in ADDRESSES:
         taken = sum(chunk.cpus for chunk in chunks if chunk.host == host)
-        if host.startswith(name) and taken + cpus <= CPUS_PER_HOST:
+        if name in ("", host.partition(".")[0]) and taken + cpus <= CPUS_PER_HOST:
             return host
     raise Refused("the stand-in has no room for this job, which PBS would keep in the queue")
 

@@ -11,7 +11,8 @@ from tm._clusters.base import Cluster
 from tm._clusters.ownership import guarded
 from tm._version import VERSION
 from tm._wire.launch import Deal
-from tm._wire.orders import HostSettings, NameRun
+from tm._wire.numbering import Numbering
+from tm._wire.orders import HostSettings, NameRun, SlotThreads
 from tm._wire.status import ABANDONED_GRACE
 from tm._wire.timing import LAST_CHANCE, Timing
 
@@ -72,6 +73,23 @@ def _deputy(cluster: Cluster) -> list[str]:
     return guarded([python, "-c", f"{path}; from {DEPUTY} import main; main()", VERSION])
 
 
+def _slot_threads(
+    names: Sequence[str],
+    slots: Sequence[int],
+    order: Sequence[Deal],
+    threads: dict[str, list[int]] | None,
+) -> list[SlotThreads]:
+    if not threads:
+        return []
+    numbering = Numbering(slots, order)
+    return [
+        SlotThreads(host, slot, count)
+        for host, name in enumerate(names)
+        for slot, count in zip(numbering.slots_of(host), threads.get(name, ()), strict=False)
+        if count != threads[name][0]
+    ]
+
+
 def host_settings(
     names: Sequence[str],
     slots: Sequence[int],
@@ -98,6 +116,8 @@ def host_settings(
         grace_when_alone=ABANDONED_GRACE,
         names=name_runs(names, slots),
         order=order,
+        is_under_openpbs=cluster.threads is not None,
+        slot_threads=_slot_threads(names, slots, order, cluster.threads),
         dropped=[*cluster.dropped, *sorted(map(os.fsdecode, _variables.not_passed_on()))],
         spared=cluster.spared,
         added=_block(cluster.added),
