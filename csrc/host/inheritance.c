@@ -62,8 +62,11 @@ static void plan_limits(inheritance *self, wire_list limits) {
     for (int resource = 0; resource < RLIM_NLIMITS; resource++)
         wanted[resource] = resource == RLIMIT_NOFILE ? given.descriptors : own_limits[resource];
     for (msg_limit limit; next_limit(&limits, &limit);)
-        if (limit.resource >= 0 && limit.resource < RLIM_NLIMITS)
-            wanted[limit.resource] = (struct rlimit64){limit.soft, limit.hard};
+        if (limit.resource >= 0 && limit.resource < RLIM_NLIMITS) {
+            rlim64_t hard = own_limits[limit.resource].rlim_max;
+            if (limit.hard.present) hard = (rlim64_t)limit.hard.value;
+            wanted[limit.resource] = (struct rlimit64){least((rlim64_t)limit.soft, hard), hard};
+        }
     for (int resource = 0; resource < RLIM_NLIMITS; resource++) {
         struct rlimit64 own = own_limits[resource], other = wanted[resource];
         if (own.rlim_cur == other.rlim_cur && own.rlim_max == other.rlim_max) continue;
@@ -81,8 +84,8 @@ void inheritance_plan(inheritance *self, const msg_process_state *state) {
         self->blocked = signal_bits(state->blocked_signals);
         self->sets_umask = true;
         self->umask = (int)(state->umask & 0777);
-        self->sets_niceness = state->niceness != given.niceness;
-        self->niceness = (int)state->niceness;
+        self->sets_niceness = state->niceness.present && state->niceness.value != given.niceness;
+        self->niceness = (int)state->niceness.value;
     }
     self->ignored &= ~NEVER_PASSED_ON;
     self->blocked &= ~NEVER_PASSED_ON;

@@ -58,16 +58,29 @@ static bool read_umask(int64_t *mask) {
     return is_found;
 }
 
+static bool is_listed(wire_list numbers, int64_t wanted) {
+    for (int64_t number; wire_next(&numbers, &TYPE_INT, &number);)
+        if (number == wanted) return true;
+    return false;
+}
+
 /* Without the signals. Clients such as pbsdsh block them around tm_spawn, and then send them to
  * the tasks with tm_kill. */
-static bool read_own_state(msg_process_state *state, wire_items *limits) {
+static bool read_own_state(msg_process_state *state, wire_items *limits,
+                           const msg_job_settings *job) {
+    bool is_on_login_node =
+        job->propagated.present && !getenv("SLURMD_NODENAME") && !getenv("PBS_JOBID");
     for (int resource = 0; resource < RLIM_NLIMITS; resource++) {
         struct rlimit64 limit;
+        if (is_on_login_node && !is_listed(job->propagated.value.limits, resource)) continue;
         if (!getrlimit64(resource, &limit))
-            wire_add(limits, NEW_LIMIT(resource, (int64_t)limit.rlim_cur, (int64_t)limit.rlim_max));
+            wire_add(limits,
+                     NEW_LIMIT(resource, (int64_t)limit.rlim_cur,
+                               {.present = !is_on_login_node, .value = (int64_t)limit.rlim_max}));
     }
     state->limits = wire_listed(limits);
-    state->niceness = getpriority(PRIO_PROCESS, 0);
+    state->niceness.present = !is_on_login_node || job->propagated.value.niceness;
+    state->niceness.value = getpriority(PRIO_PROCESS, 0);
     return read_umask(&state->umask);
 }
 
@@ -90,7 +103,7 @@ blob program_pack(slice command, char *const envp[], const msg_job_settings *job
                            .cwd = slice_of(cwd ? cwd : "/nonexistent"),
                            .options = {.stdin = WIRE_NO_RANK, .gpu_runs = job->gpu_runs}};
     wire_items limits = {0};
-    program.state.present = exports && read_own_state(&program.state.value, &limits);
+    program.state.present = exports && read_own_state(&program.state.value, &limits, job);
     wire_encode(&packed, (wire_any){.type = &TYPE_PROGRAM, .value = &program});
     blob body = blob_copy(packed.data, packed.size);
     buffer_free(&packed);

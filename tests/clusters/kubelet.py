@@ -28,6 +28,8 @@ import urllib3
 BRIDGE = "pods"
 HOSTS = Path("pod-hosts").absolute()
 NSSWITCH = Path("pod-nsswitch").absolute()
+# A pod that makes a file of this name in its home is killed whole, as under cgroup v2.
+OUT_OF_MEMORY = "out-of-memory"
 UNPULLABLE_IMAGE = "unpullable"
 WEBSOCKET_GUID = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 BINARY, CLOSE, PING, PONG = 2, 8, 9, 10
@@ -113,6 +115,9 @@ class Container:
 
     def phase_and_state(self):
         if (code := self._process.poll()) is None:
+            if self._log.with_name(OUT_OF_MEMORY).exists():
+                with suppress(ProcessLookupError):
+                    signal.pidfd_send_signal(self._first, signal.SIGKILL)
             if not self.started:
                 with suppress(OSError), self.connect(self._probed_port):
                     self.started = True
@@ -122,6 +127,8 @@ class Container:
             return "Succeeded", {"terminated": {"exitCode": 0, "reason": "Completed"}}
         message = self._log.read_text()[-2048:]
         end = {"exitCode": code if code > 0 else 128 - code, "reason": "Error", "message": message}
+        if self._log.with_name(OUT_OF_MEMORY).exists():
+            end = {"exitCode": 137, "reason": "OOMKilled"}
         return "Failed", {"terminated": end}
 
 

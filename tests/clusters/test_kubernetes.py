@@ -74,7 +74,8 @@ class TestKubernetes(LeavesNothing):
             pods = bed.pods()
             assert {pod["spec"]["nodeName"] for pod in pods} == {"birch", "cedar"}
             assert pods[0]["metadata"]["labels"]["team"] == "blue"
-            assert "volumes" not in pods[0]["spec"], "a job's pods get no credentials"
+            shared_memory = {"name": "tm-shm", "emptyDir": {"medium": "Memory"}}
+            assert pods[0]["spec"]["volumes"] == [shared_memory], "pods get no credentials"
             assert "restartPolicy" not in pods[0]["spec"]["containers"][0]
             limits = pods[0]["spec"]["containers"][0]["resources"]["limits"]
             assert limits == {"cpu": "500m", "memory": "64Mi"}

@@ -14,6 +14,7 @@ from tm._api.launch import Launch, Plan
 from tm._api.mapping import Mapping, check_commands
 from tm._client import contact, killing, lifecycle, logs, records, resizing
 from tm._client.connection import Connection
+from tm._client.demand import asking_for
 from tm._client.naming import default_job
 from tm._client.starting import NewJob
 from tm._client.where import make_where, take_where_keywords
@@ -309,6 +310,7 @@ def submit(argv: Word | Iterable[Word], *, name: str | None = None, **options: A
     """Runs `argv` in a detached job of its own. Takes the WHERE and LAUNCH options."""
     where = make_where(**take_where_keywords(options))
     spec = Spec(argv, **options)
+    where = asking_for(where, spec)
     return Job(
         NewJob(where, attached=False, name=name, launch=spec, bare_hosts=spec.export == "none").id
     )

@@ -111,7 +111,8 @@ def _named_job(args: Namespace) -> str | None:
 
 
 def _warn_of_ignored(args: Namespace) -> None:
-    for flag in options.given(args, options.SHAPING):
+    # `make_where` speaks of -O.
+    for flag in options.given(args, tuple(name for name in options.SHAPING if name != "option")):
         warn(f"{flag} is ignored: it shapes a new job, and this one is running already")
 
 

@@ -11,7 +11,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from tm._clusters.base import Cluster
 
-TYPES = ("local", "ssh", "slurm", "pbs", "nomad", "kubernetes", "mesos")
+ORCHESTRATORS = ("nomad", "kubernetes", "mesos")
+TYPES = ("local", "ssh", "slurm", "pbs", *ORCHESTRATORS)
 
 
 def load(name: str) -> type[Cluster]:

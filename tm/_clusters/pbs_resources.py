@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from tm._clusters import batch
+from tm._clusters.demand import divide_up
 from tm._clusters.where import Where
 
 # OpenPBS takes these only inside `select=`, once there is one. Sites may define more.
@@ -33,16 +34,16 @@ class Request:
         # Torque prints "Version: ...", the others "pbs_version = ...".
         version = batch.ask(["qsub", "--version"])
         torque = "pbs_version" not in version.stdout + version.stderr
+        least = where.demand.slots
         if where.hosts:
             chunks = [
-                (name if torque else f"1:host={name}", where.slots or count)
+                (name if torque else f"1:host={name}", max(where.slots or count, least))
                 for name, count in where.hosts
             ]
         else:
-            chunks = [(str(where.nodes or 1), where.slots or 1)]
+            chunks = [(str(where.nodes or 1), max(where.slots or 1, least))]
         if torque:
-            nodes = "+".join(f"{what}:ppn={count}" for what, count in chunks)
-            return ["-l", f"nodes={nodes}", *self._options]
+            return [*self._for_torque(chunks), *self._options]
         return [*self._with_select(chunks), *self._other_options]
 
     def learn_from(self, refusal: str) -> bool:
@@ -53,14 +54,33 @@ class Request:
         self._of_a_host.add(refused[1].lower())
         return True
 
+    def _for_torque(self, chunks: list[tuple[str, int]]) -> list[str]:
+        nodes, each_process = [], 0
+        for what, count in chunks:
+            cpus, gpus, mebibytes = self._where.demand.of_host(count)
+            processes = max(count, cpus)
+            is_asked = gpus and "gpus" not in self._resources
+            nodes.append(f"{what}:ppn={processes}" + (f":gpus={gpus}" if is_asked else ""))
+            each_process = max(each_process, divide_up(mebibytes, processes))
+        items = ["nodes=" + "+".join(nodes)]
+        if each_process and not self._resources.keys() & {"mem", "pmem"}:
+            items.append(f"pmem={each_process}mb")
+        return [word for item in items for word in ("-l", item)]
+
     def _with_select(self, chunks: list[tuple[str, int]]) -> list[str]:
         job_wide = dict(self._resources)
         each = {name: job_wide.pop(name) for name in self._resources if name in self._of_a_host}
         select = []
         for what, count in chunks:
             slots = each.get("mpiprocs", f"mpiprocs={count}").partition("=")[2]
-            own = {"ncpus": f"ncpus={slots}", "mpiprocs": f"mpiprocs={slots}"} | each
-            select.append(":".join([what, *own.values()]))
+            count = int(slots) if slots.isdecimal() else count
+            cpus, gpus, mebibytes = self._where.demand.of_host(count)
+            own = {"ncpus": f"ncpus={max(count, cpus)}", "mpiprocs": f"mpiprocs={slots}"}
+            if gpus and "naccelerators" not in each:
+                own["ngpus"] = f"ngpus={gpus}"
+            if mebibytes:
+                own["mem"] = f"mem={mebibytes}mb"
+            select.append(":".join([what, *(own | each).values()]))
         # Without an arrangement, as in `place=excl`, PBS may put all the chunks on one host.
         place = job_wide.pop("place", "").partition("=")[2].split(":")
         if _ARRANGEMENTS.isdisjoint(place):

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tm._clusters.demand import Amounts, Demand
+
 
 class Where(NamedTuple):
     cluster: str
@@ -37,6 +39,16 @@ class Where(NamedTuple):
     orphan_timeout: float | None = None
     # The order of the slots, if a host file comes back to a host: its names and counts.
     lines: Sequence[tuple[str, int]] = ()
+    demand: Demand = Demand()
+
+    @property
+    def most_slots(self) -> int:
+        return self.slots or max((count for _, count in self.hosts or ()), default=1)
+
+    @property
+    def of_host(self) -> Amounts:
+        """For a scheduler whose hosts are all alike."""
+        return self.demand.of_host(self.most_slots)
 
     @property
     def time_to_start(self) -> float:
@@ -46,5 +58,6 @@ class Where(NamedTuple):
     def read(cls, fields: dict[str, Any]) -> Where:
         """From what msgpack has made of `_asdict`."""
         where = cls(**fields)
+        where = where._replace(demand=Demand(*where.demand))
         hosts = where.hosts and [(name, slots) for name, slots in where.hosts]
         return where._replace(hosts=hosts, exclude=list(where.exclude), options=list(where.options))

@@ -1,4 +1,8 @@
-"""What a child of the calling thread would inherit, beside its environment and directory."""
+"""What a child of the calling thread would inherit, beside its environment and directory.
+
+Slurm and PBS decide what a job gets of the login node's limits and niceness. So under those only
+the rest of that state, and what the caller has changed inside the allocation, reaches tasks.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +10,7 @@ import _signal  # type: ignore[import-not-found]  # `signal` builds enums, for a
 import os
 import resource
 
-from tm._wire.launch import Limit, ProcessState
+from tm._wire.launch import Limit, ProcessState, Propagated
 
 # Linux has had this many since 2.6.25.
 RESOURCES = range(16)
@@ -25,9 +29,51 @@ def own_state() -> ProcessState:
     )
 
 
-def _status() -> bytes:
+def changed_in_allocation(state: ProcessState) -> ProcessState:
+    """The limits and niceness of our own `state` that do not come from the login node."""
+    env = os.environ
+    if "SLURMD_NODENAME" in env or "PBS_JOBID" in env:  # The scheduler has set them, or we have.
+        return state
+    limits, niceness = [], None
+    if "SLURM_JOB_ID" in env and (salloc := _salloc()):
+        try:
+            for limit in state.limits:
+                soft, hard = resource.prlimit(salloc, limit.resource)
+                if (soft, hard) != (limit.soft, limit.hard):
+                    limits.append(limit.replace(hard=None) if hard == limit.hard else limit)
+            if os.getpriority(os.PRIO_PROCESS, salloc) != state.niceness:
+                niceness = state.niceness
+        except OSError:
+            pass  # It has ended, and the allocation with it.
+    return state.replace(limits=limits, niceness=niceness)
+
+
+def passed_on(state: ProcessState, changed: ProcessState, site: Propagated | None) -> ProcessState:
+    """As with srun, a limit that the site propagates is only the soft one."""
+    if site is None or changed is state:
+        return state
+    limits = {
+        it.resource: it.replace(hard=None) for it in state.limits if it.resource in site.limits
+    }
+    limits |= {it.resource: it for it in changed.limits}
+    niceness = state.niceness if site.niceness else changed.niceness
+    return state.replace(limits=list(limits.values()), niceness=niceness)
+
+
+def _salloc() -> int | None:
+    """The ancestor that still has what the allocation's shell began with."""
+    pid = os.getppid()
+    while pid > 1:
+        status = _status(pid)
+        if status.startswith(b"Name:\tsalloc\n"):
+            return pid
+        pid = int(_field(status, b"PPid") or 0)
+    return None
+
+
+def _status(pid: int | str = "self") -> bytes:
     try:
-        with open("/proc/self/status", "rb", buffering=0) as file:
+        with open(f"/proc/{pid}/status", "rb", buffering=0) as file:
             return file.readall()
     except OSError:
         return b""

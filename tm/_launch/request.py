@@ -30,7 +30,7 @@ def pack_program(spec: Spec, settings: JobSettings, options: Options) -> bytes:
         spec.cwd,
         spec.if_cwd_missing(settings),
         options,
-        spec.state if exports else None,
+        spec.state_for(settings),
         spec.defaults,
     )
     return pack(program)

@@ -106,6 +106,7 @@ class Spec:
         self.export = export
         self.environment = b"" if export == "none" else strings.own_environment()
         self.state = None if export == "none" else inheritance.own_state()
+        self.changed_state = self.state and inheritance.changed_in_allocation(self.state)
         self.cwd, self.cwd_is_chosen = strings.directory(cwd), cwd is not None
         # For a host that lacks our own directory. A command meant for it could do harm elsewhere.
         self.fallback = CWD_OR_HOME if strings.is_at_home() else CWD_ONLY
@@ -202,6 +203,11 @@ class Spec:
             "all" if strings.exports_by_default(cluster_exports) else "none"
         )
 
+    def state_for(self, settings: JobSettings) -> ProcessState | None:
+        if not (self.state and self.changed_state and self.exports(settings)):
+            return None
+        return inheritance.passed_on(self.state, self.changed_state, settings.propagated)
+
     def takes_slots_gpus(self) -> bool:
         """Whether tasks get their slot's GPUs, if the allocation has GPUs for each task."""
         options = self.options
@@ -221,6 +227,7 @@ class Spec:
         vars(spec).update(unpack(packed))
         spec.rules, spec.options = Rules.read(spec.rules), Options.read(spec.options)
         spec.state = spec.state and ProcessState.read(spec.state)
+        spec.changed_state = spec.changed_state and ProcessState.read(spec.changed_state)
         return spec
 
 

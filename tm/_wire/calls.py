@@ -10,6 +10,7 @@ from tm._wire.launch import (
     Leftovers,
     Need,
     PagedOut,
+    Propagated,
     Range,
     Rules,
     Span,
@@ -47,6 +48,8 @@ class JobSettings(Record):
     in_containers: bool = False
     # Of the slots: see `Numbering`.
     order: Sequence[Deal] = ()
+    # None unless the job is a batch system's.
+    propagated: Propagated | None = None
 
 
 class Number(Result, tag=70):

@@ -136,7 +136,7 @@ class Limit(Record):
 
     resource: int
     soft: int
-    hard: int
+    hard: int | None  # None leaves the host's.
 
 
 class ProcessState(Record):
@@ -144,9 +144,16 @@ class ProcessState(Record):
 
     limits: Sequence[Limit]
     umask: int
-    niceness: int
+    niceness: int | None  # None leaves the host's.
     ignored_signals: Sequence[int]
     blocked_signals: Sequence[int]
+
+
+class Propagated(Record):
+    """What a batch system passes on from the login node."""
+
+    limits: Sequence[int]
+    niceness: bool
 
 
 class Program(Record):

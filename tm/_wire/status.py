@@ -20,6 +20,10 @@ TIMED_OUT, INTERRUPTED = "timed out", "interrupted"
 ENDED_WITH_HOST = "it was ended, since its daemon was shutting down"
 # How the `error` ends for an item that was on a host when that was lost.
 OUTCOME_UNKNOWN = "its outcome is unknown"
+# How the reason ends for a host that its scheduler has killed for its use of memory; and the
+# `error` of an item that ran there.
+OUT_OF_MEMORY = "it ran out of memory"
+MAY_BE_THE_CAUSE = "this may be the cause, and so is not retried"
 # How the `error` begins for a host on which `shell` ran nothing.
 NOT_REACHED, SKIPPED = "not reached", "not started"
 
@@ -49,3 +53,8 @@ def state(status: int) -> str:
         return "killed"
     named = {0: "completed", RUNNING: "running", LOST: "lost", UNKNOWN: "completed"}
     return named.get(status, "failed")
+
+
+def may_be_the_cause(error: str | None) -> bool:
+    """Whether this is the `error` of an item whose host ran out of memory."""
+    return bool(error and error.endswith(MAY_BE_THE_CAUSE))

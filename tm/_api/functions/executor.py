@@ -19,6 +19,7 @@ from tm._api.functions.pickling import Function, Functions
 from tm._api.functions.pool import Pool
 from tm._client import contact, lifecycle
 from tm._client.connection import Connection
+from tm._client.demand import asking_for
 from tm._client.starting import NewJob
 from tm._client.sweep import sweep_question
 from tm._client.where import make_where, take_where_keywords
@@ -86,7 +87,7 @@ class Executor(concurrent.futures.Executor):
         keywords = take_where_keywords(options)
         options["slots"] = keywords.get("slots")
         plan = Staffing(max_workers, initializer, initargs, retries, options)
-        where = make_where(**keywords)
+        where = asking_for(make_where(**keywords), plan.spec)
         if where.cluster == "local" and not (where.hosts or where.nodes or where.slots):
             where = where._replace(slots=plan.most or len(os.sched_getaffinity(0)))
         plan.spec.names_slots |= any(slots > 1 for _, slots in where.hosts or ())

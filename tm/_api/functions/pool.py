@@ -34,7 +34,7 @@ from tm._output import summary
 from tm._warnings import warn
 from tm._wire import calls
 from tm._wire.calls import ItemEnd, Outcome, RunPool
-from tm._wire.status import ABANDONED_GRACE, returncode
+from tm._wire.status import ABANDONED_GRACE, may_be_the_cause, returncode
 
 if TYPE_CHECKING:
     from tm._wire.families import News
@@ -302,7 +302,11 @@ class Pool:
         code = returncode(end.status)
         why = worker.listener.why_ended(end.host, code, end.error)
         # A host that is lost may have run its whole batch, and not got to say so.
-        self._lose(worker, why, len(worker.calls) if code is None else int(worker.has_begun))
+        may_have_run = len(worker.calls) if code is None else int(worker.has_begun)
+        if may_be_the_cause(end.error):
+            for call in worker.calls:
+                call.losses = self._retries
+        self._lose(worker, why, may_have_run)
         if not (worker.is_ready or worker.is_retiring or self._is_dismissed or code is None):
             self._false_starts += 1
             if code >= 0 or self._false_starts >= MOST_FALSE_STARTS + len(self._workers):

@@ -11,6 +11,7 @@ from tm._cli.sweeps.progress import Progress
 from tm._cli.sweeps.results import Results
 from tm._cli.target import work_on
 from tm._client.connection import Connection
+from tm._client.demand import asking_for
 from tm._client.sweep import OwnFiles, Sweep, retry_policy
 from tm._errors import UsageError
 from tm._launch.checks import duration
@@ -100,7 +101,7 @@ def run(args: Namespace) -> int:
         return Progress(work, plan, how, log, results, own_files).see_through()
 
     try:
-        return work_on(args, sweep)
+        return work_on(args, sweep, shape=lambda where: asking_for(where, plan.spec, plan.needs))
     finally:
         if log:
             log.close()

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
     from tm._client.connection import Connection
     from tm._client.starting import NewJob
+    from tm._clusters.where import Where
 
 EXAMPLES = """\
 tm run -N 4 -l hostname
@@ -46,4 +47,9 @@ def run(args: Namespace) -> int:
             spec.rules = spec.rules.replace(timeout=max(timeout - spent, 0))
         return foreground.launch(connection, spec, how)
 
-    return work_on(args, launch, spec.rules.needs_every_host, spec.rules.timeout, spec.argv)
+    def shape(where: Where) -> Where:
+        from tm._client.demand import asking_for
+
+        return asking_for(where, spec)
+
+    return work_on(args, launch, spec.rules.needs_every_host, spec.rules.timeout, spec.argv, shape)

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 
 from tm._cli import options
 from tm._cli.target import new_job, new_where, print_id
+from tm._client.demand import asking_for
 from tm._errors import UsageError
 
 EXAMPLES = """\
@@ -26,7 +27,7 @@ def run(args: Namespace) -> int:
     spec, view = options.spec(args, options.command(args)), options.view(args)
     if args.stdin not in (None, "none"):
         raise UsageError("a submitted job has no stdin")
-    where = new_where(args, partial=False)
+    where = asking_for(new_where(args, partial=False), spec)
     how = {"name": args.name, "view": view, "bare_hosts": args.export == "none"}
     print_id(new_job(where, attached=False, launch=spec, **how))
     return 0

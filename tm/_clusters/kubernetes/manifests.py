@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from tm._clusters.demand import Amounts
 from tm._clusters.orchestrated.cluster import KEY_VARIABLE, sister_command
 from tm._clusters.orchestrated.options import Options
 from tm._clusters.where import Where
@@ -25,6 +26,7 @@ JOB_LABEL = "tm-job"
 # How long a finished Job stays if no mother superior is there to delete it.
 SECONDS_KEPT = 600
 DEFAULT_GRACE = 30
+SHARED_MEMORY = "/dev/shm"
 
 
 def object_name(job: str, tag: str = "") -> str:
@@ -53,6 +55,8 @@ class Manifests:
         self._template: Manifest = json.loads(self.template_json)
         try:
             _apply_options(self._template, options, where.exclude)
+            _ask_for_tasks(self._template["spec"]["containers"][0], where.of_host)
+            _enlarge_shared_memory(self._template["spec"])
             self.job("check")
             grace = self._template["spec"].get("terminationGracePeriodSeconds")
             self.grace: float = DEFAULT_GRACE if grace is None else max(grace, 0)
@@ -193,3 +197,27 @@ def _apply_options(template: Manifest, options: Options, excluded_nodes: list[st
                 {"key": "metadata.name", "operator": "NotIn", "values": [node]}
                 for node in excluded_nodes
             )
+
+
+def _ask_for_tasks(container: Manifest, needed: Amounts) -> None:
+    """Leaves alone whatever -O or the template has asked for."""
+    resources = container.get("resources") or {}
+    named = {*(resources.get("requests") or ()), *(resources.get("limits") or ())}
+    if any(re.search(r"gpu|nvidia\.com/", name) for name in named):
+        named.add("nvidia.com/gpu")
+    amounts = zip(("cpu", "nvidia.com/gpu", "memory"), needed, ("", "", "Mi"), strict=True)
+    if added := {name: f"{n}{unit}" for name, n, unit in amounts if n and name not in named}:
+        bounds = {bound: (resources.get(bound) or {}) | added for bound in ("requests", "limits")}
+        container["resources"] = resources | bounds
+
+
+def _enlarge_shared_memory(spec: Manifest) -> None:
+    """A container's own is 64 MB, which NCCL and data loaders outgrow. A volume in memory may
+    grow to the pod's memory limit, and counts towards that."""
+    container = spec["containers"][0]
+    mounts = container.get("volumeMounts") or []
+    paths = {mount["mountPath"].rstrip("/") for mount in mounts}
+    if not spec.get("hostIPC") and paths.isdisjoint({SHARED_MEMORY, "/dev"}):
+        volume = {"name": "tm-shm", "emptyDir": {"medium": "Memory"}}
+        spec["volumes"] = [*(spec.get("volumes") or ()), volume]
+        container["volumeMounts"] = [*mounts, {"name": "tm-shm", "mountPath": SHARED_MEMORY}]

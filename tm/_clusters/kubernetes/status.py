@@ -6,6 +6,7 @@ from typing import Any
 
 from tm._clusters.base import Ended
 from tm._clusters.orchestrated.cluster import Host, State, last_line
+from tm._wire.status import OUT_OF_MEMORY
 
 # Why a container may wait. For any other reason it is stuck, though the kubelet keeps trying.
 ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
@@ -43,7 +44,10 @@ def host_of(pod: Any) -> Host:
     if end := own["state"].get("terminated"):
         if end["exitCode"] == 0:
             return Host(State.EXITED, f"{subject} has exited")
-        return Host(State.FAILED, _sentence(f"{subject} exited with {end['exitCode']}", end))
+        how = f"{subject} exited with {end['exitCode']}"
+        if end.get("reason") == "OOMKilled":
+            return Host(State.FAILED, f"{how}: OOMKilled: {OUT_OF_MEMORY}")
+        return Host(State.FAILED, _sentence(how, end))
     if status["phase"] == "Failed":
         return Host(State.FAILED, _sentence(f"{subject} failed", status))
     if own.get("started"):  # Its startup probe has found the sister listening.

@@ -25,6 +25,7 @@ from tm._clusters.orchestrated.cluster import (
 from tm._clusters.orchestrated.probing import Prober
 from tm._clusters.where import Where
 from tm._errors import UsageError
+from tm._wire.status import OUT_OF_MEMORY
 
 if TYPE_CHECKING:
     from tm._clusters.mesos.api import Subscription
@@ -261,6 +262,8 @@ def _host_of(status: Any, task: Task) -> Host:
     if state == "TASK_FINISHED":
         return Host(State.EXITED, f"{subject} has exited")
     why = " ".join(status.get("message", status.get("reason", "no reason was given")).split())
+    if status.get("reason") == "REASON_CONTAINER_LIMITATION_MEMORY":
+        return Host(State.FAILED, f"{subject} is {state}: {OUT_OF_MEMORY}")
     if state == "TASK_FAILED" and status.get("source") == "SOURCE_EXECUTOR":
         why += "; see stdout and stderr in its Mesos sandbox"
     return Host(State.FAILED, f"{subject} is {state}: {why}")

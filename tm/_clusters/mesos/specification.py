@@ -23,11 +23,12 @@ class Specification:
         self.role = options.text("role") or "*"
         self.user = options.text("user")
         self.credentials = options.text("credentials")
+        needed = where.of_host
         # By Mesos's names.
         self.amounts = {
-            "cpus": options.amount("cpus") or 1,
-            "mem": options.count("memory") or 1024,
-            "gpus": options.count("gpus") or 0,
+            "cpus": options.amount("cpus") or needed.cpus or 1,
+            "mem": options.count("memory") or needed.mebibytes or 1024,
+            "gpus": options.count("gpus") or needed.gpus,
         }
         self.image = options.text("image")
         self._where = where

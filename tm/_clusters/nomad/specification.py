@@ -6,6 +6,7 @@ import os
 import re
 from typing import Any
 
+from tm._clusters.demand import Amounts
 from tm._clusters.orchestrated.cluster import KEY_VARIABLE, sister_command
 from tm._clusters.orchestrated.options import Options
 from tm._clusters.where import Where
@@ -24,6 +25,9 @@ ROSTER_ID_LENGTH = 12
 NODE_NAME = "${node.unique.name}"
 NANOSECONDS = 10**9
 KILL_TIMEOUT = 30
+LEAST_SHARED_MEBIBYTES = 1024
+# What Nomad gives a task that asks for none.
+DEFAULT_MEBIBYTES = 300
 _MISSING_FILE = re.compile(r"not found|no such file|no module named", re.IGNORECASE)
 
 
@@ -46,7 +50,11 @@ class Specification:
         }
         self.driver, self._config = _driver_and_config(options)
         self._user = options.text("user")
-        self._resources = _resources(options)
+        self._resources = _resources(options, where.of_host)
+        # A container's /dev/shm is 64 MB, which NCCL and data loaders outgrow.
+        shared = max(self._resources["MemoryMB"] or 0, LEAST_SHARED_MEBIBYTES)
+        if self.driver in ("docker", "podman"):
+            self._config["shm_size"] = shared << 20 if self.driver == "docker" else f"{shared}m"
 
     def explain(self, failure: str) -> str:
         """Adds what to do, if a host failed for lack of files that its driver hides."""
@@ -125,13 +133,17 @@ def _constraints(where: Where, options: Options) -> list[dict[str, str]]:
     return [dict(zip(("LTarget", "Operand", "RTarget"), rule, strict=True)) for rule in rules]
 
 
-def _resources(options: Options) -> dict[str, Any]:
+def _resources(options: Options, needed: Amounts) -> dict[str, Any]:
     if options.text("cpu") and options.text("cores"):
         raise UsageError("give -O cpu=MHZ or -O cores=N, not both")
-    gpus = options.count("gpus")
+    gpus = options.count("gpus") or needed.gpus
+    cores = None if options.text("cpu") else options.count("cores") or needed.cpus
+    memory = options.count("memory") or (
+        needed.mebibytes and max(needed.mebibytes, DEFAULT_MEBIBYTES)
+    )
     return {
         "CPU": options.count("cpu"),
-        "Cores": options.count("cores"),
-        "MemoryMB": options.count("memory"),
+        "Cores": cores or None,
+        "MemoryMB": memory or None,
         "Devices": [{"Name": "gpu", "Count": gpus}] if gpus else None,
     }

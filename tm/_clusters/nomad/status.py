@@ -6,6 +6,7 @@ from typing import Any
 
 from tm._clusters.nomad.specification import LABEL
 from tm._clusters.orchestrated.cluster import Host, State
+from tm._wire.status import OUT_OF_MEMORY
 
 
 def host_of(allocation: Any | None) -> Host:
@@ -26,6 +27,8 @@ def host_of(allocation: Any | None) -> Host:
         return Host(State.STARTING, f"{subject} is starting: {doing}")
     # The last events only say that Nomad gave up; the cause comes before them.
     causes = [event for event in events if _is_cause(event["Type"])]
+    if causes and (causes[-1].get("Details") or {}).get("oom_killed") == "true":
+        return Host(State.FAILED, f"{subject} is {status}: {OUT_OF_MEMORY}")
     cause = causes[-1]["DisplayMessage"] if causes else allocation["ClientDescription"]
     return Host(State.FAILED, f"{subject} is {status}: {' '.join(cause.split())}")
 

@@ -39,7 +39,14 @@ from tm._wire.numbering import Numbering
 from tm._wire.orders import SetAside, Trouble
 from tm._wire.placement import slot_at, sweep_place
 from tm._wire.schema import pack, unpack
-from tm._wire.status import ABANDONED_GRACE, CANNOT_EXECUTE, DEFAULT_GRACE, LOST, NOT_STARTED
+from tm._wire.status import (
+    ABANDONED_GRACE,
+    CANNOT_EXECUTE,
+    DEFAULT_GRACE,
+    LOST,
+    NOT_STARTED,
+    may_be_the_cause,
+)
 
 if TYPE_CHECKING:
     from tm._wire.schema import Body
@@ -277,7 +284,9 @@ class Sweep:
             self._note(end, len(failed_on) + 1)
             if failed_on:
                 self._blame(set(failed_on).difference(hosts))
-        elif len(failed_on) < self._retries.count and not self._ending:
+        elif len(failed_on) < self._retries.count and not (
+            self._ending or may_be_the_cause(end.error)
+        ):
             self._failed_on[end.rank] = [*failed_on, hosts[0]]
             # The client must know that this attempt is over before the next one prints.
             self.report(end.replace(is_retried=True))

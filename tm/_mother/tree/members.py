@@ -43,6 +43,8 @@ class Member:
     has_parted = False
     # Why it is no longer in the job.
     lost: str | None = None
+    # How its scheduler says that it ended, which may be known only after it is lost.
+    verdict: str | None = None
     # Why it gets no new work. Once it is out of the job as well, it has *left*.
     leaving: str | None = None
     # Which of the job's growths brought its sister, or 0 for the job's start.

@@ -339,6 +339,11 @@ class Membership:
         if timer := self._suspects.pop(host, None):
             timer.cancel()
 
+    def on_verdict(self, host: int, reason: str) -> None:
+        """The scheduler says that the host's sister has ended."""
+        self.members[host].verdict = reason
+        self.lose(host, reason)
+
     def lose(self, host: int, reason: str, is_silent: bool = False) -> None:
         """Unless it `is_silent`, the caller knows that the host's tasks are gone."""
         member = self.members[host]
