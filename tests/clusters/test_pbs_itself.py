@@ -130,3 +130,9 @@ def test_a_host_enforces_its_chunks_memory(bed):
     request = ("-l", "select=1:host=p1:mem=500mb+1:host=p2:mem=50mb")
     output = bed.batch(f"pbsdsh -n 1 -- $PWD/burner 0 {2 * bed.patience}", options=request)
     assert "exceeded limit 51200kb" in output
+
+
+def test_the_server_knows_a_host_by_its_short_name_only(bed):
+    result = bed.run("pbsnodes", "p1.bed", "p2", status=None)
+    assert result.stderr.split() == "Node: p1.bed, Error: Unknown node".split()
+    assert result.stdout.split()[0] == "p2.bed"

@@ -17,15 +17,16 @@ def fields_in(report: str) -> dict[str, str]:
 
 
 def host_resources(names: list[str]) -> dict[str, str]:
-    """What `host=` must say for each full name. It is the short one, unless the site has set
-    another, and a job that says anything else waits for ever."""
-    if not (full := [name for name in names if "." in name]):
+    """The short names that `host=` needs in place of full ones. Unless the site has set otherwise,
+    the server knows no other, and would keep the job waiting for ever."""
+    if not (full := [name for name in names if re.search(r"\.[a-zA-Z]", name)]):
         return {}
     try:
-        report = batch.ask(["pbsnodes", *full]).stdout
+        complaints = batch.ask(["pbsnodes", *full]).stderr
     except TMError:
         return {}
-    return dict(re.findall(r"^(\S+)\n(?: .*\n)*? +resources_available\.host = (.*)", report, re.M))
+    unknown = re.findall(r"Node: (\S+), +Error: Unknown node", complaints)
+    return {name: name.partition(".")[0] for name in unknown}
 
 
 def ask_threads(job: str, slots: list[str]) -> dict[str, list[int]]:

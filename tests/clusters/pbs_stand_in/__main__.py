@@ -109,14 +109,12 @@ class Commands:
         return self._ask("tell", job, "signal", int(number))
 
     def pbsnodes(self, arguments):
-        from chunks import ADDRESSES
-
+        """OpenPBS knows a host by its short name only."""
         for name in arguments:
-            if name not in ADDRESSES:
-                print(f"Node: {name},  Error: Unknown node", file=sys.stderr)
-            elif not self._torque:
-                short = name.partition(".")[0]
-                print(f"{name}\n     Mom = {name}\n     resources_available.host = {short}\n")
+            if "." in name and not self._torque:
+                print(f"Node: {name},  Error: Unknown node ", file=sys.stderr)
+            else:
+                print(name.partition(".")[0] + ".bed")
         return 0
 
     def qrls(self, arguments):
