@@ -5,10 +5,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import struct
 from typing import IO
 
 KEPT_IN_MEMORY = 1 << 20
-_LENGTH = 4
+_LENGTH = struct.Struct("<I")
 
 
 class Commands:
@@ -21,7 +22,7 @@ class Commands:
         """Returns where it is."""
         before = len(self._latest)
         position = self._filed + before
-        self._latest += len(command).to_bytes(_LENGTH, "little") + command
+        self._latest += _LENGTH.pack(len(command)) + command
         if len(self._latest) // KEPT_IN_MEMORY > before // KEPT_IN_MEMORY:
             self._file_away()
         return position
@@ -37,10 +38,8 @@ class Commands:
                 self._latest = bytearray()
 
     def get(self, position: int) -> bytes:
-        size = int.from_bytes(self._read(position, _LENGTH), "little")
-        return self._read(position + _LENGTH, size)
-
-    def _read(self, position: int, size: int) -> bytes:
         if self._file and position < self._filed:
-            return os.pread(self._file.fileno(), size, position)
-        return bytes(self._latest[position - self._filed : position - self._filed + size])
+            [size] = _LENGTH.unpack(os.pread(self._file.fileno(), _LENGTH.size, position))
+            return os.pread(self._file.fileno(), size, position + _LENGTH.size)
+        [size] = _LENGTH.unpack_from(self._latest, at := position - self._filed)
+        return bytes(self._latest[at + _LENGTH.size : at + _LENGTH.size + size])

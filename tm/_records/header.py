@@ -30,6 +30,8 @@ _FIELD_TYPES: dict[str, tuple[type, ...]] = {
     "reason": (str, _NONE),
 }
 _YEAR_9999 = 253_370_764_800
+# `json.dumps` would make an encoder for each task's line.
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class DamagedRecord(TMError):
@@ -103,7 +105,7 @@ def is_job_id(text: str) -> bool:
 
 def encode_json(value: object) -> bytes:
     """One line of ASCII, in which surrogate escapes survive."""
-    return json.dumps(value, separators=(",", ":")).encode("ascii") + b"\n"
+    return _to_json(value).encode("ascii") + b"\n"
 
 
 def decode_json(id: str, part: str, data: bytes) -> Any:

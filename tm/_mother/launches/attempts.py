@@ -104,8 +104,16 @@ class Attempts(Launch):
     def _pass_on(
         self, source: Source, command: Command, end: ItemEnd, hosts: Sequence[int], is_evicted: bool
     ) -> None:
-        """Tells the sweep of the end. On a host that the job grew by, a signal or the host's loss
-        may be the first sign that its allocation is ending, so those wait for the scheduler."""
+        if not (is_evicted or end.status or end.error):
+            source.attempted(command, end, hosts)
+        else:
+            self._pass_on_failure(source, command, end, hosts, is_evicted)
+
+    def _pass_on_failure(
+        self, source: Source, command: Command, end: ItemEnd, hosts: Sequence[int], is_evicted: bool
+    ) -> None:
+        """On a host that the job grew by, a signal or the host's loss may be the first sign that
+        its allocation is ending, so those wait for the scheduler."""
         job, members = self.job, self.job.membership.members
         if end.status == LOST and members[hosts[0]].lost:
             end = end.replace(error=f"{end.error}; {OUTCOME_UNKNOWN}")
@@ -125,7 +133,7 @@ class Attempts(Launch):
 
         if is_evicted:
             evict()
-        elif not (end.status or end.error) or self.ending == "timeout":
+        elif self.ending == "timeout":
             count()
         elif lost := [members[host] for host in hosts if members[host].lost and job.is_lent(host)]:
             if source.has_retry(command) and not any(member.leaving for member in lost):
