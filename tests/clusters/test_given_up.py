@@ -113,6 +113,16 @@ class TestGivenUp(LeavesNothing):
             assert "sh" not in bed.running_on("h2")
             assert bed.tm("kill", job).stderr == ""
 
+    def test_shrink_names_a_host_until_it_has_confirmed(self, bed):
+        with submitted(bed, *options(bed, 2), "sh", "-c", HEARTBEAT) as job:
+            bed.until(lambda: len(beats(bed)) == 2)
+            shrink = ("shrink", job, "-w", "h2", "--now")
+            with bed.cut_off("h2", "reject"):
+                assert "cannot reach h2" in bed.tm(*shrink, status=255).stderr
+                assert state(bed, job, "h2") == "left"
+            bed.until(lambda: bed.tm(*shrink, status=None).returncode == 0)
+            assert "sh" not in bed.running_on("h2")
+
     def test_kill_names_every_host_if_she_reaches_none(self, bed):
         with submitted(bed, *options(bed, 2, "auto"), "sh", "-c", HEARTBEAT) as job:
             bed.until(lambda: len(beats(bed)) == 2)

@@ -10,7 +10,7 @@ from tm import _clusters, _runtime
 from tm._client.connection import Connection, Pending
 from tm._client.inquiries import StuckProcesses
 from tm._errors import TM_EBADENVIRONMENT, TM_ENOTCONNECTED, TMError, UsageError
-from tm._files.hostlist import port_or_slots
+from tm._files.hostlist import fold, port_or_slots
 from tm._launch import checks
 from tm._launch.layout import Layout
 from tm._limits import MAX_HOSTS, MAX_SLOTS
@@ -120,11 +120,18 @@ class Shrinking:
 
     def finish(self) -> None:
         _check(self.pending)
-        leftovers, names = self.pending.result(Outcome).leftovers, self._connection.settings.names
+        outcome = self.pending.result(Outcome)
+        leftovers, names = outcome.leftovers, self._connection.settings.names
         if killed := summary.killed(leftovers, names, "host"):
             warn(killed)
         if lines := summary.stuck(leftovers, names):
             raise StuckProcesses("\n".join(["not every process has ended", *lines]))
+        if hosts := fold(names[each.host] for each in outcome.lost):
+            raise TMError(
+                f"cannot reach {hosts}, where the job's tasks may still be running. The job has "
+                "been shrunk, and mother superior keeps trying to end them",
+                TM_ENOTCONNECTED,
+            )
 
 
 def shrink(connect: Callable[[], Connection], hosts: checks.Hosts, now: bool) -> None:

@@ -27,7 +27,7 @@ from tm._mother.process.recorder import Recorder
 from tm._mother.resizing import SHRUNK, Newcomer, Resizing
 from tm._mother.tree.settings import host_settings
 from tm._wire import calls
-from tm._wire.calls import Grown, Number, Outcome, Refusal
+from tm._wire.calls import Grown, LostHost, Number, Outcome, Refusal
 from tm._wire.launch import Leftovers
 from tm._wire.orders import HostSettings
 from tm._wire.schema import pack, unpack
@@ -267,7 +267,9 @@ class Growing:
             return
 
         def done(leftovers: list[Leftovers]) -> None:
-            self._once_recorded(partial(caller.succeed, Outcome(leftovers=leftovers)))
+            unconfirmed = (host for host in sorted(hosts) if self._members[host].unconfirmed)
+            lost = [LostHost(host, job.loss(host)) for host in unconfirmed]
+            self._once_recorded(partial(caller.succeed, Outcome(leftovers=leftovers, lost=lost)))
 
         self.resizing.retire(hosts, SHRUNK, asked.now, done)
 
