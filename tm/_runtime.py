@@ -33,6 +33,11 @@ def mothers_socket(job: str) -> str:
     return f"\0{folder_prefix(job)}mother"
 
 
+def output_socket(job: str) -> str:
+    """Where she takes the stdout and stderr of an allocation's script. It is abstract too."""
+    return f"\0{folder_prefix(job)}output"
+
+
 def is_private(path: str) -> bool:
     """Whether this is a folder, and no link to one, that only we can enter."""
     status = os.lstat(path)

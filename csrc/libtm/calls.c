@@ -4,8 +4,10 @@
  *   ledger.h   requests, their answers, and their events
  *   layout.h   slots and spans
  *   program.h  the body of a spawn
- *   contact.h  finding a sister */
+ *   contact.h  finding a sister
+ *   helper.h   finding an allocation's job */
 #include "constants.h"
+#include "libtm/helper.h"
 #include "libtm/program.h"
 #include "libtm/session.h"
 #include <signal.h>
@@ -68,9 +70,10 @@ int tm_init(void *info, struct tm_roots *roots) {
     (void)info;
     if (is_initialised) return TM_BADINIT;
     const char *job = getenv("TM_JOBID");
-    if (!roots || !job || !*job) return TM_EBADENVIRONMENT;
-    contact sister;
-    int error = contact_find(&sister, job);
+    bool is_named = job && *job;
+    if (!roots || !(is_named || helper_allocation())) return TM_EBADENVIRONMENT;
+    contact sister = {0};
+    int error = is_named ? contact_find(&sister, job) : helper_locate(&sister);
     if (!error) error = session_open(&current, &sister);
     if (error) return error;
     is_initialised = true;
@@ -242,6 +245,13 @@ int tm_subscribe(tm_task_id tid, char *name, void *info, int len, int *amount, t
                NEW_SUBSCRIBE(tid, slice_of(name)), (blob){0}, event);
 }
 
+static int find_for_attach(contact *sister, const char *job) {
+    const char *own = getenv("TM_JOBID"), *allocation = helper_allocation();
+    bool means_allocation = allocation && (!job || !strcmp(job, allocation));
+    if (means_allocation && !(own && *own)) return helper_locate(sister);
+    return contact_find(sister, means_allocation ? NULL : job);
+}
+
 int tm_attach(char *jobid, char *cookie, pid_t pid, tm_task_id *tid, char *host, int port) {
     (void)port;
     if (!tid || (cookie && *cookie)) return TM_EBADENVIRONMENT;
@@ -251,8 +261,8 @@ int tm_attach(char *jobid, char *cookie, pid_t pid, tm_task_id *tid, char *host,
     if (pid <= 0) return TM_ENOPROC;
     struct stat namespace;
     if (stat("/proc/self/ns/pid", &namespace)) return TM_ENOTFOUND;
-    contact sister;
-    int error = contact_find(&sister, jobid && *jobid ? jobid : NULL);
+    contact sister = {0};
+    int error = find_for_attach(&sister, jobid && *jobid ? jobid : NULL);
     if (!error) error = session_open(&current, &sister);
     if (error) return error;
     int64_t task;

@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <limits.h>
+#include <stddef.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -33,12 +34,21 @@ static bool is_our_listener(int fd) {
     return !getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) && peer.uid == geteuid();
 }
 
+bool contact_is_mother(const contact *self) {
+    return !self->address.sun_path[0];
+}
+
+/* In the abstract namespace, padding would be part of the name. */
+static socklen_t address_size(const contact *self) {
+    return offsetof(struct sockaddr_un, sun_path) + 1 + strlen(self->address.sun_path + 1);
+}
+
 int contact_dial(const contact *self, int *fd) {
-    if (!is_in_private_folder(&self->address))
+    if (!contact_is_mother(self) && !is_in_private_folder(&self->address))
         return access(self->address.sun_path, F_OK) ? TM_ENOTCONNECTED : TM_EUSER;
     int made = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), failed;
     if (made < 0) return TM_ESYSTEM;
-    do failed = connect(made, (const struct sockaddr *)&self->address, sizeof self->address);
+    do failed = connect(made, (const struct sockaddr *)&self->address, address_size(self));
     while (failed && errno == EINTR);
     int error = failed ? TM_ENOTCONNECTED : is_our_listener(made) ? TM_SUCCESS : TM_EUSER;
     if (error)

@@ -1,4 +1,5 @@
 #include "libtm/session.h"
+#include "libtm/helper.h"
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
@@ -61,7 +62,8 @@ static int dial(session *self) {
     int error = contact_dial(&self->contact, &self->fd);
     if (error) return error;
     self->unwelcomed_dials++;
-    wire_any greeting = NEW_AS_CLIENT(self->contact.task, true, self->number);
+    wire_any greeting =
+        NEW_AS_CLIENT(self->contact.task, !contact_is_mother(&self->contact), self->number);
     send_frame(self, NEW_HELLO(WIRE_VERSION, greeting), (blob){0});
     FOR_EACH(ledger_entry, each, self->ledger.asked) {
         if (each->request && each->request->question.size) send_request(self, each->request);
@@ -106,12 +108,18 @@ static void hang_up(session *self) {
     frame_parser_free(&self->parser);
 }
 
+/* A sister's socket outlasts mother superior. For her own, the helper waits for the successor. */
+static bool dial_successor(session *self) {
+    if (contact_is_mother(&self->contact) && helper_locate(&self->contact)) return false;
+    return !dial(self);
+}
+
 static void dial_again(session *self) {
     hang_up(self);
     bool may_have_successor = !self->was_welcomed || self->layout.settings.is_kept;
     if (self->unwelcomed_dials >= MOST_UNWELCOMED_DIALS)
         give_up_on_protocol(self);
-    else if (!may_have_successor || dial(self))
+    else if (!may_have_successor || !dial_successor(self))
         give_up(self, slice_of("it has ended, or its daemon died"));
 }
 

@@ -1,4 +1,5 @@
-/* A connection to the job, through this host's sister.
+/* A connection to the job, through this host's sister; or, from a job script's host that has
+ * none, to mother superior herself.
  *
  * It has no thread and no timer, so it reads only during a call. The sister queues what it has for
  * us meanwhile. If she stops, her keeper kills her, and that closes the socket.

@@ -1,4 +1,4 @@
-/* PBS's task-manager calls, for the tasks of a tm job. See tm(3).
+/* PBS's task-manager calls, for the tasks of a tm job and for job scripts. See tm(3).
  *
  *     cc program.c $(tm config --cflags --libs)
  *
@@ -111,6 +111,15 @@ int tm_dealloc(tm_node_id node, tm_event_t *event);
 int tm_create_event(tm_event_t *event);
 int tm_destroy_event(tm_event_t *event);
 int tm_register(tm_whattodo_t *what, tm_event_t *event);
+
+/* Not for programs to use. In a job script tm_init runs the `tm` that this header came with, and
+ * libtm.a has no other way to know where that is. */
+#ifdef __GNUC__
+extern const char *tm_header_path __attribute__((weak));
+#ifndef TM_LIBTM_PUBLIC_H
+const char *tm_header_path = __FILE__;
+#endif
+#endif
 
 #ifdef __cplusplus
 }

@@ -76,7 +76,7 @@ async def test_frames_behind_a_close_reach_nobody(nursery):
 async def test_a_disk_that_hangs_holds_back_credit_and_nothing_else(tmp_path, nursery):
     registry = Registry(str(tmp_path))
     writer, disk = registry.create(new_header("j", None, "local"), bytes(32)), threading.Lock()
-    recorder = Recorder(writer, disk, False, lambda: None)
+    recorder = Recorder(writer, disk, None, lambda: None)
     recorder.names = ["a"]
     nursery.start_soon(recorder.run)
     refunded = []

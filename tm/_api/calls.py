@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from tm._api.events import Event, Roots
 from tm._api.session import Failures, Session
 from tm._client import contact
-from tm._client.naming import default_job
+from tm._client.naming import connect_as_script, default_job
 from tm._errors import TM_BADINIT, TM_ENOPROC, TM_ENOTCONNECTED, TM_ENOTFOUND, TMError, UsageError
 from tm._launch import checks, inheritance, strings
 from tm._launch.layout import check_size
@@ -64,12 +64,14 @@ def _job_id(job: Any) -> str:
 
 
 def tm_init(job: str | None = None) -> Roots:
-    """Connects to `job`, by default the one that this process is in."""
+    """Connects to `job`, by default the one that this process is in. In a Slurm or PBS job
+    script that is the allocation's job, which it starts if need be."""
     global _session
     with _session_lock:
         if _session:
             raise TMError("tm_init has been called already", TM_BADINIT)
-        connection = contact.connect(_job_id(job))
+        is_script = job is None and not os.environ.get("TM_JOBID")
+        connection = connect_as_script() if is_script else contact.connect(_job_id(job))
         _session = Session(connection)
         return Roots(connection.task, connection.parent_task, len(_session.layout.open_slots()))
 

@@ -52,6 +52,11 @@ def _dispatch() -> int:
         if plain.parse(sys.argv[2:]):
             return int(command.run(plain))
 
+    if sys.argv[1:2] == ["--locate-for-libtm"]:
+        from tm._cli import locate
+
+        return locate.run(sys.argv[2] if sys.argv[2:] else None)
+
     from tm._cli import parser
 
     args = parser.parse(sys.argv[1:])

@@ -73,14 +73,14 @@ def _by_own_socket(job: str, timeout: float | None) -> Connection | None:
     return _by_socket(job, [os.environ["TM_SOCKET"]], timeout, task if task < 1 << 63 else 0)
 
 
-def connect(job: str, timeout: float | None = None) -> Connection:
+def connect(job: str, timeout: float | None = None, task: int = 0) -> Connection:
     """`job` is an id or a name. A job that is still pending is waited for, and so is a kept
-    job's new mother superior."""
+    job's new mother superior. `task` is whom we speak for, if we are in none of its tasks."""
     since = last_sign = monotonic()
     while True:
         began = monotonic()
         try:
-            return _connect_once(job, timeout)
+            return _connect_once(job, timeout, task)
         except Unanswered:
             # Another machine can tell that she has gone only once her lease has run out.
             if (last_sign := monotonic()) > since + (timeout or UNANSWERED_PATIENCE):
@@ -94,12 +94,12 @@ def connect(job: str, timeout: float | None = None) -> Connection:
         sleep(REDIAL_PAUSE)
 
 
-def _connect_once(job: str, timeout: float | None) -> Connection:
+def _connect_once(job: str, timeout: float | None, task: int) -> Connection:
     if is_own_job(job):
         connection = _by_own_socket(job, timeout)
     else:
         connection = _by_socket(
-            job, [_runtime.mothers_socket(job)] if job.isalnum() else [], timeout
+            job, [_runtime.mothers_socket(job)] if job.isalnum() else [], timeout, task
         )
     if connection:
         return connection
@@ -116,7 +116,7 @@ def _connect_once(job: str, timeout: float | None) -> Connection:
         if header["state"] == "pending":
             began = monotonic()
             registry.wait(header["id"], until=lambda h: h["state"] != "pending")
-            connection = connect(header["id"], timeout)
+            connection = connect(header["id"], timeout, task)
             connection.queued_for = monotonic() - began
             return connection
         found = header["id"]
@@ -131,10 +131,10 @@ def _connect_once(job: str, timeout: float | None) -> Connection:
             raise Orphaned(why, TM_ENOTCONNECTED)
         timeout = timeout or header.get("host_timeout")
         is_kept = bool(header.get("orphan_timeout"))
-        if connection := _by_socket(found, sockets_here(found), timeout, is_kept=is_kept):
+        if connection := _by_socket(found, sockets_here(found), timeout, task, is_kept):
             return connection
         key = registry.key(found)
-    return by_tls(found, key, header["contact"], timeout, is_kept)
+    return by_tls(found, key, header["contact"], timeout, is_kept, task)
 
 
 def connect_on_host(job: str) -> Connection:
@@ -207,13 +207,19 @@ def _find_again(job: str, path: str, was_here: bool = True) -> tuple[Core, int] 
 
 
 def by_tls(
-    job: str, key: bytes, contact: dict[str, Any], timeout: float | None, is_kept: bool = False
+    job: str,
+    key: bytes,
+    contact: dict[str, Any],
+    timeout: float | None,
+    is_kept: bool = False,
+    task: int = 0,
 ) -> Connection:
     from tm._client.dialling import dial
 
     timeout = timeout or DEFAULT_HOST_TIMEOUT
     core, link = dial(job, key, contact, timeout)
     path = _runtime.mothers_socket(job)
+    greeting = AsClient(task, False)
     return Connection(
-        job, core, link, AsClient(0, False), timeout, lambda: _find_again(job, path, False), is_kept
+        job, core, link, greeting, timeout, lambda: _find_again(job, path, False), is_kept
     )

@@ -152,6 +152,9 @@ def allocation_job(
         )
         made = NewJob(everything, attached=False, shared=True, on_progress=on_progress)
         shared.job = made.id
+        from tm._client.script import hand_over_output
+
+        hand_over_output(made.id, will_spawn=False)
         _end_earlier_runs(registry, name)
         return made.id
 

@@ -84,7 +84,8 @@ class Switchboard:
         job, host = self._job, route[0]
         # During a takeover the task may not be in the table yet.
         is_known = greeting.task in job.table
-        task = greeting.task if is_known or (self.screen and greeting.task > 0) else 0
+        is_script = greeting.task == job.tasks.script
+        task = greeting.task if is_known or is_script or (self.screen and greeting.task > 0) else 0
         is_on_host = greeting.is_on_host and host != MOTHER
         client = Client(self._sender(route), host if is_on_host else None, task, greeting.session)
         self._clients[route] = client

@@ -10,6 +10,7 @@ from tm._mother.journal import Journal
 from tm._mother.table import TaskTable
 from tm._mother.tree.origin import Origin, one_host
 from tm._wire.families import Answer
+from tm._wire.frames import SCRIPT_TASK
 from tm._wire.orders import (
     Credit,
     Drained,
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
 
 MOST_ERRORS = 10_000
 STUCK = "it is stuck in the kernel"
+
+# Calls back once a task's job output has been written.
+AwaitPrinting = Callable[[int, Callable[[], None]], None]
 
 
 class Owner(Protocol):
@@ -62,6 +66,10 @@ class Tasks:
         self.killed: set[int] = set()  # by name, with `tm kill`, until their output has ended
         # Why tasks could not start or were lost, as far as that is worth the memory.
         self.errors: dict[int, str] = {}
+        # The id of the allocation's script, if this is the job that its commands share.
+        self.script: int | None = None
+        self._await_printing: AwaitPrinting | None = None
+        self._after_output: dict[int, list[Callable[[], None]]] = {}  # by task
         self._table = table
         self._origin = origin
         self._journal = journal
@@ -74,6 +82,11 @@ class Tasks:
             Failures: self._on_failures,
             Withdrawn: self._on_withdrawn,
         }
+
+    def add_script(self, await_printing: AwaitPrinting) -> None:
+        """It has an id, and takes the job output, but is no task of any host's."""
+        self._table.reserve(SCRIPT_TASK + 1)
+        self.script, self._await_printing = SCRIPT_TASK, await_printing
 
     def _on_exited(self, host: int, exited: Exited, _: Body) -> None:
         task, status = exited.task, exited.status
@@ -116,6 +129,18 @@ class Tasks:
                 self._set_status(owner, task, status, True)
             self.killed.discard(task)
             owner.on_over(task, status, error)
+            for then in self._after_output.pop(task, ()):
+                self.once_printed(task, then)
+
+    def once_printed(self, task: int, then: Callable[[], None]) -> None:
+        """For a task that has exited. A script may end as soon as it hears of that, and the
+        scheduler then kills whatever has output on its way."""
+        if not self._await_printing:
+            then()
+        elif task in self.owners:
+            self._after_output.setdefault(task, []).append(then)
+        else:
+            self._await_printing(task, then)
 
     def lose(self, tasks: Iterable[int], hosts: Collection[int]) -> None:
         host_of = self._table.host

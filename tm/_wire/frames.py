@@ -125,6 +125,10 @@ class Dismissed(Frame, tag=11):
 # Between a client and mother superior
 
 
+# As in PBS, an allocation's script is the task with this id.
+SCRIPT_TASK = 1
+
+
 class AsClient(Greeting, tag=17):
     task: int
     is_on_host: bool

@@ -2,6 +2,7 @@
 
 allocation   what the job has, from its variables
 gpus         getting all of each node's GPUs, and dividing them as srun would
+output       the files that take a batch job's output
 step         the srun that starts sisters, and what its messages mean
 cluster      steps inside an allocation, and sbatch outside one
 """

@@ -63,12 +63,14 @@ class TaskCalls(Calls):
             send_signal(job, caller, asked.tasks, order, asked.each)
 
     def _find_slot(self, caller: Caller, asked: calls.FindSlot, _: Body) -> None:
-        caller.succeed(Number(self._job.table.slot[self._known(asked.task)]))
+        is_script = asked.task == self._job.tasks.script
+        caller.succeed(Number(0 if is_script else self._job.table.slot[self._known(asked.task)]))
 
     def _find_tasks(self, caller: Caller, asked: calls.FindTasks, _: Body) -> None:
         table, wanted = self._job.table, asked.slot
         found = (task for task, slot in enumerate(table.slot) if slot == wanted)
-        caller.succeed(Numbers(list(filter(table.is_listed, found))))
+        script = [self._job.tasks.script] if self._job.tasks.script and wanted == 0 else []
+        caller.succeed(Numbers([*script, *filter(table.is_listed, found)]))
 
     def _describe(self, caller: Caller, asked: calls.DescribeHost, _: Body) -> None:
         settings, host = self._job.settings, asked.host

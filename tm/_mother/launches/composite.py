@@ -101,6 +101,8 @@ class Obit:
         self._parts = Parts(job, caller, len(tasks), each)
         self._left = len(tasks) + 1  # One for this loop, so that no tasks at all are done too.
         for index, task in enumerate(tasks):
+            if task == job.tasks.script:
+                continue  # It ends with the job.
             if task not in job.table:
                 self._parts.fail_unknown(index, task)
                 self._count()
@@ -111,6 +113,9 @@ class Obit:
         self._count()
 
     def _on_exit(self, index: int, task: int, status: int) -> None:
+        self._job.tasks.once_printed(task, partial(self._deliver, index, task, status))
+
+    def _deliver(self, index: int, task: int, status: int) -> None:
         if status == LOST:
             self._parts.fail_lost(index, self._job.table.host[task])
         else:

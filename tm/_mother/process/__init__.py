@@ -35,6 +35,8 @@ The threads beside it:
     growth       drives the cluster of one `tm grow`
     recorder     writes the record
     owner        prints job output for the process that owns the job
+    script_output
+                 does the same for an allocation's script
     threads      does without a thread, if the tasks have left no room for one
     inbox        how threads and signal handlers reach the trio program
 

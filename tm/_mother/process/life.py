@@ -36,6 +36,7 @@ from tm._mother.process.inheritance import Inheritance
 from tm._mother.process.links import Links
 from tm._mother.process.log import LogService
 from tm._mother.process.memo import Outline
+from tm._mother.process.owner import printed_lines
 from tm._mother.process.patience import Patience
 from tm._mother.process.recorder import Recorder
 from tm._mother.process.submission import Submission
@@ -67,7 +68,7 @@ class Life:
         self._links = Links(core)
         progress = charge.progress
         self._recorder = Recorder(
-            progress.writer, progress.writing, progress.creator.is_owner, self._links.settle
+            progress.writer, progress.writing, printed_lines(charge), self._links.settle
         )
         self._closing = Closing(charge, driver, self._links, self._recorder)
         self._recorder.on_cancel = self._closing.on_unwanted
@@ -163,6 +164,8 @@ class Life:
         self._entrance = Entrance(job, self._core, self._recorder)
         job.on_hosts_changed = self._entrance.review
         self._closing.watch(job, self._growing)
+        if charge.order.is_shared:
+            job.tasks.add_script(self._recorder.await_printing)
         if job.is_kept:
             self._provide_for_a_successor(job)
 

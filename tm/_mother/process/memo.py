@@ -3,6 +3,7 @@ the way to each host. If the record is of no use to a successor, that is enough 
 
 from __future__ import annotations
 
+import _socket
 import mmap
 
 from tm._wire.schema import Record, pack, unpack
@@ -29,6 +30,8 @@ class Memo:
 
     def __init__(self) -> None:
         self._memory = mmap.mmap(-1, 2 * MOST_BYTES + 1)
+        # What is sent to the first of these sockets stays in the second: see `ScriptOutput`.
+        self.files = _socket.socketpair(_socket.AF_UNIX, _socket.SOCK_DGRAM)
 
     def write(self, outline: Outline) -> None:
         data, copy = pack(outline), self._memory[-1] % 2

@@ -17,9 +17,9 @@ import trio
 
 from tm._launch import strings
 from tm._mother.journal import Then
-from tm._mother.process.owner import owners_lines
 from tm._mother.process.threads import off_the_loop
 from tm._output.attempts import attempt_as_dict
+from tm._output.lines import Lines
 from tm._records import Writer
 from tm._records.header import encode_json
 from tm._records.rows import stored_row
@@ -39,9 +39,14 @@ RETRY_INTERVAL, LAST_WAIT_FOR_ROOM = 0.2, 5.0
 
 class Recorder:
     def __init__(
-        self, writer: Writer, writing: threading.Lock, to_owner: bool, settle: Callable[[], None]
+        self,
+        writer: Writer,
+        writing: threading.Lock,
+        lines: Lines | None,
+        settle: Callable[[], None],
     ) -> None:
-        """`settle` is called after each batch's `then`s."""
+        """`lines` take the job output too, or for an owner in place of the log. `settle` is
+        called after each batch's `then`s."""
         self.names: Sequence[str] = ()
         # Whether the record is to keep the hosts as it has them.
         self.are_hosts_final = False
@@ -52,7 +57,9 @@ class Recorder:
         self._writer = writer
         self._writing = writing
         self._settle = settle
-        self._lines = owners_lines() if to_owner else None
+        self._lines = lines
+        self._has_printed = False
+        self._logs_output = not (lines and writer.header.get("attached"))
         self._backlog: list[tuple[Callable[[], None], Then]] = []
         self._wanted = trio.Event()
         # The `then`s of entries that the writer has, and the disk perhaps not.
@@ -82,10 +89,19 @@ class Recorder:
         return now >= self._wait_for_room_until
 
     def output(self, task: int, rank: int, host: int, stream: int, data: Body, then: Then) -> None:
+        is_logged = self._logs_output or stream == SAVED_ITEMS
         if self._lines and stream != SAVED_ITEMS:
-            self._take(partial(self._lines.add, task, stream, data), then)
-        else:
+            self._has_printed = True
+            self._take(partial(self._lines.add, task, stream, data), None if is_logged else then)
+        if is_logged:
             self._store(partial(self._writer.log, task, rank, self.names[host], stream, data), then)
+
+    def await_printing(self, task: int, then: Callable[[], None]) -> None:
+        """`then` is called once all that the task has said is written, a last open line too."""
+        if self._lines and self._has_printed:
+            self._take(partial(self._lines.end, task, now=True), then)
+        else:
+            then()
 
     def task_end(self, task: int, end: TaskEnd) -> None:
         name, code = self.names[end.host], returncode(end.status)
