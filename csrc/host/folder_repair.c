@@ -1,9 +1,11 @@
 #include "host/folder_repair.h"
 #include "copy/io.h"
+#include "host/blocks.h"
 #include "host/names.h"
 #include "host/task.h"
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -114,12 +116,27 @@ static folder_stamp read_stamp(int handle) {
     return (folder_stamp){found.stx_ctime.tv_sec, found.stx_ctime.tv_nsec, found.stx_nlink};
 }
 
+/* Renaming a folder above ours leaves the stamp as it was, but the kernel knows the new path.
+ * Returns whether that has changed since the last call. */
+static bool note_path(folder_repair *repair) {
+    char link[32], path[PATH_MAX];
+    (void)snprintf(link, sizeof link, "/proc/self/fd/%d", repair->handle);
+    ssize_t size = readlink(link, path, sizeof path - 1);
+    if (size < 0) return false;
+    path[size] = 0;
+    if (slice_is(buffer_slice(&repair->path), path)) return false;
+    repair->path.size = 0;
+    buffer_append(&repair->path, path, (size_t)size);
+    return true;
+}
+
 /* Only just after the file system has shown that it answers. */
 static void take_handle(host *self) {
     int folder = open_folder(self);
     if (folder < 0) return;
     if (self->repair.handle) close(self->repair.handle);
     self->repair.handle = folder;
+    note_path(&self->repair);
 }
 
 static void let_tasks_start(timer *patience) {
@@ -192,6 +209,7 @@ void folder_check(host *self) {
 
 static void check_in_time(timer *fired) {
     host *self = OWNER_OF(fired, host, repair.next_check);
+    if (self->repair.handle && note_path(&self->repair)) self->repair.is_due = true;
     folder_check(self);
     timer_set(self->loop, fired, CHECK_INTERVAL, check_in_time);
 }

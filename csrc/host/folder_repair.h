@@ -18,6 +18,7 @@ typedef struct {
     net *net;           /* NULL if there is no socket to keep */
     int handle;         /* of the folder, or 0 */
     folder_stamp stamp; /* from when it was last known to be whole */
+    buffer path;        /* where the kernel last said that it is */
     unsigned parents_owner;
     bool has_begun, is_due, is_busy;
     int error; /* why tasks cannot have the folder, or 0 */

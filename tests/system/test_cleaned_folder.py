@@ -47,6 +47,15 @@ def test_the_next_task_finds_it_whole(world, tmp_path):
     until(lambda: answers(folder / "socket") and nodes.exists(), "a repair without a launch")
 
 
+def test_it_is_made_again_when_tmpdir_is_moved_aside(world, tmp_path):
+    shell = Shell(world)
+    shell.run("true")
+    [folder] = world.temporary.iterdir()
+    world.temporary.rename(tmp_path / "old")
+    until(lambda: answers(folder / "socket"))
+    assert shell.run("sh", "-c", CHECK).stdout == "node0\n700\n"
+
+
 @pytest.mark.parametrize("intruder", ["link", "another user's folder"])
 def test_what_has_taken_its_name_is_not_used(world, tmp_path, intruder):
     if intruder != "link" and os.geteuid():
