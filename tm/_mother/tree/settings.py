@@ -8,7 +8,6 @@ from collections.abc import Sequence
 
 from tm import _runtime, _variables
 from tm._clusters.base import Cluster
-from tm._clusters.ownership import guarded
 from tm._version import VERSION
 from tm._wire.launch import Deal
 from tm._wire.numbering import Numbering
@@ -68,6 +67,8 @@ def _deputy(cluster: Cluster) -> list[str]:
     """The command that starts one on the first host, or none."""
     if not (cluster.where.orphan_timeout and (python := cluster.hosts_python())):
         return []
+    from tm._clusters.ownership import guarded
+
     # The empty entry is the current directory, where a folder called tm would shadow ours.
     path = "import sys; sys.path[:] = filter(None, sys.path)"
     return guarded([python, "-c", f"{path}; from {DEPUTY} import main; main()", VERSION])
