@@ -29,6 +29,9 @@ test-c: build
 	$(CONTAINED) $(MAKE) -C tests/c
 	tests/c/sanitized.sh build/c-tests/tm-sister \
 		tests/system/test_sister.py tests/system/test_chaos.py tests/system/test_pmix.py
+	@# The sister's threads. A sanitizer cannot run under the limit that takes them away.
+	tests/c/sanitized.sh build/c-tests/tm-sister tests/system/test_cleaned_folder.py \
+		tests/system/test_stuck_tasks.py -k 'not without_threads'
 	LIBTM_CLIENT=$(CURDIR)/build/c-tests/libtm_client tests/c/sanitized.sh \
 		build/c-tests/tm-sister tests/system/test_libtm.py -k 'not linking'
 
