@@ -141,7 +141,9 @@ def _spawn(
         exported = strings.variables(envp)
     else:
         exported = strings.own_environment() if exports else b""
-    state = inheritance.own_state() if exports else None
+    if state := inheritance.own_state() if exports else None:
+        changed = inheritance.changed_in_allocation(state)
+        state = inheritance.passed_on(state, changed, settings.propagated)
     options = Options(gpu_runs=settings.gpu_runs)
     templates = PBS_VARIABLES if has_pbs_env() else b""
     directory = strings.directory(cwd), CWD_OR_ANY if cwd is None else CWD_ONLY

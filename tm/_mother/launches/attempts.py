@@ -7,6 +7,7 @@ from functools import partial
 from signal import SIGKILL, SIGTERM
 from typing import TYPE_CHECKING, Protocol
 
+from tm._clusters import ORCHESTRATORS
 from tm._mother.holdings import Lease
 from tm._mother.job import Job
 from tm._mother.launches.launch import Launch, credit_for
@@ -27,6 +28,9 @@ from tm._wire.status import (
     LOST,
     NOT_STARTED,
     OUTCOME_UNKNOWN,
+    OUT_OF_MEMORY,
+    MAY_BE_THE_CAUSE,
+    may_be_the_cause,
     SIGNALLED,
     TIMED_OUT,
     UNUSED,
@@ -45,6 +49,7 @@ ENDED_BY_SCHEDULER = (SIGNALLED + SIGTERM, SIGNALLED + SIGKILL, EXIT_KILLED)
 PARTING_LAG = 1
 # If it kills the sister outright, it may take this long to report the allocation's end.
 SCHEDULER_LAG = 10
+VERDICT_POLL = 0.1
 TOLD_TO_END = "it was sent TERM, so its exit with 0 does not count"
 
 
@@ -101,6 +106,26 @@ class Attempts(Launch):
         """It has exited with 0, but only because it was told to end."""
         self.abort(task, EXIT_KILLED, why)
 
+    def _once_explained(self, end: ItemEnd, host: int, then: Callable[[ItemEnd], None]) -> None:
+        """An item that uses up a container's memory takes the sister with it, and would do the
+        same to the next. Only the scheduler knows of that, and a moment later."""
+        job, member = self.job, self.job.membership.members[host]
+        deadline = job.network.now() + SCHEDULER_LAG
+
+        def look() -> None:
+            is_over = job.ending or len(job.origin.lost) == len(job.names)
+            if (member.verdict or "").endswith(OUT_OF_MEMORY):
+                then(end.replace(error=f"host lost: {member.verdict}; {MAY_BE_THE_CAUSE}"))
+            elif member.verdict or member.leaving or is_over or job.network.now() > deadline:
+                then(end)
+            else:
+                job.network.call_later(VERDICT_POLL, look)
+
+        if end.status == LOST and member.lost and job.settings.cluster in ORCHESTRATORS:
+            look()
+        else:
+            then(end)
+
     def _pass_on(
         self, source: Source, command: Command, end: ItemEnd, hosts: Sequence[int], is_evicted: bool
     ) -> None:
@@ -115,7 +140,7 @@ class Attempts(Launch):
         """On a host that the job grew by, a signal or the host's loss may be the first sign that
         its allocation is ending, so those wait for the scheduler."""
         job, members = self.job, self.job.membership.members
-        if end.status == LOST and members[hosts[0]].lost:
+        if end.status == LOST and members[hosts[0]].lost and not may_be_the_cause(end.error):
             end = end.replace(error=f"{end.error}; {OUTCOME_UNKNOWN}")
         evict = partial(source.evicted, command, end, hosts)
         count = partial(source.attempted, command, end, hosts)
@@ -188,6 +213,7 @@ class Turns(Attempts):
         self._commands = commands
         self._place = place
         self._usage: dict[int, Exited] = {}
+        self._has_lost_one = False
         self._first_start = 0.0  # by the host's clock
         self._unfinished: dict[int, str] = {}  # by task: why
 
@@ -238,7 +264,14 @@ class Turns(Attempts):
         end = ItemEnd(
             command.rank, name, self._slot, status, error, started, seconds, max_rss, False, tail
         )
-        self._pass_on(self._source, command, end, (host,), task in self._evicted)
+        is_evicted = task in self._evicted
+        if status != LOST or (self._has_lost_one and not self.job.table.pid[task]):
+            self._pass_on(self._source, command, end, (host,), is_evicted)
+            return
+        self._has_lost_one = True  # Those behind it were only waiting for their turn.
+        self._once_explained(
+            end, host, lambda end: self._pass_on(self._source, command, end, (host,), is_evicted)
+        )
 
     def finished(self) -> None:
         self._source.launch_finished(self)
@@ -366,4 +399,7 @@ class Team(Attempts):
             b"".join(each.tail for each in usage if each.task == self.base + rank),
         )
         hosts = dict.fromkeys([host, *(each for each, _ in self._seats)])
-        self._pass_on(self._source, self._command, end, list(hosts), bool(self._evicted))
+        pass_on = partial(
+            self._pass_on, self._source, self._command, hosts=list(hosts), is_evicted=bool(self._evicted)
+        )
+        self._once_explained(end, host, pass_on)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import trio
 
 from tm import _clusters
+from tm._clusters import ORCHESTRATORS
 from tm._clusters.base import BatchCluster, Cancelled, Cluster, Ended, GpuShares, Way
 from tm._clusters.where import Where
 from tm._errors import TM_ENOTFOUND, TM_ESYSTEM, TMError, UsageError
@@ -291,12 +292,15 @@ class Growing:
     def _on_loss(self, host: int) -> None:
         if (growth := self._allocation_of(host)) and not self._members[host].leaving:
             growth.inquire()
+        elif self._first.where.cluster in ORCHESTRATORS:
+            # What becomes of its items depends on why it has gone.
+            (self._growths.get(self._members[host].growth) or self._first).inquire()
         self._review_soon()
 
     def on_host_failed(self, position: int, reason: str, growth: Growth) -> None:
         host = growth.indexes.get(position)
         if host is not None and self._members[host].growth == growth.number and not growth.is_over:
-            self._job.membership.lose(host, reason)
+            self._job.membership.on_verdict(host, reason)
 
     def on_ended(self, ended: Ended, growth: Growth) -> None:
         if not self._job.ending:

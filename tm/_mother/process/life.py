@@ -205,7 +205,7 @@ class Life:
     def on_host_failed(self, host: int, reason: str) -> None:
         job = self._job
         if job and not self._closing.is_over.is_set() and not job.membership.members[host].growth:
-            job.membership.lose(host, reason)
+            job.membership.on_verdict(host, reason)
 
     def on_all_enrolled(self) -> None:
         if (job := self._job) and not self._has_all_enrolled:
