@@ -17,7 +17,9 @@ CASES = [
     ("-N3 -n9 -m plane=2", "", ""),
     ("-N3 -n7 -m plane=2", "", ""),
     ("-N3 -n5 -m block,Pack --exclusive", "", ""),
-    ("-N3 -n4 -c2 -m cyclic", "", ""),
+    ("-N3 -n4 -c2 -m cyclic", "-c2", ""),
+    ("-N2 --ntasks-per-node=2 -m cyclic --gpus-per-task=1 --gpu-bind=closest", "", ""),
+    ("-N2 --ntasks-per-node=2 -m cyclic --gpus=2 --gpu-bind=single:2", "", ""),
     ("-n5", "", ""),
     ("-N3 --ntasks-per-node=2 -m cyclic --gpus-per-task=1", "", ""),
     ("-N2 -w n[2-3] --ntasks-per-node=3 -m plane=2 --gpus-per-task=1", "", ""),
@@ -60,10 +62,27 @@ class TestLikeSrun(suite.LeavesNothing):
     def test_side_by_side(self, bed, job, sruns, ours):
         assert_alike(bed.run("salloc", *job.split(), "sh", "-c", both(sruns, ours)).stdout)
 
+    @pytest.mark.parametrize(
+        ("job", "options", "sruns", "ours"),
+        [
+            ("-N3 --exclusive", "", "123", "112222333"),
+            ("-N3 -n9", "-n3", "123", "112"),
+            ("-N3 -n6 --exclusive", "-N2 -w n1,n2", "112222", "1122"),
+        ],
+    )
+    def test_the_differences_that_the_manual_lists(self, bed, job, options, sruns, ours):
+        output = bed.run("salloc", *job.split(), "sh", "-c", both(options, options)).stdout
+        halves = (sorted(half.splitlines()) for half in output.split("--\n"))
+        assert ["".join(line.split()[1][1] for line in half) for half in halves] == [ours, sruns]
+
     def test_an_arbitrary_distribution(self, bed, monkeypatch):
         (hosts := bed.folder / "hosts").write_text("n2 # first\nn1*2\nn3,n2\n")
         monkeypatch.setitem(bed.env, "SLURM_HOSTFILE", str(hosts))
         assert_alike(bed.batch(both("", ""), "-N3", "-n5", "-m", "arbitrary"))
+
+    def test_an_order_that_slurm_has_not_kept_is_said_to_be_missing(self, bed):
+        output = bed.batch("tm run true", "-n4", "-m", "arbitrary", "-w", "n2,n1,n2,n1")
+        assert "SLURM_HOSTFILE" in output
 
     def test_launches_side_by_side_get_different_gpus(self, bed):
         work = (

@@ -83,6 +83,19 @@ def test_eight_ranks_on_four_hosts_are_one_world(bed, job, mpi):
 
 
 @each_mpi
+@pytest.mark.parametrize("lines", ["h1 h2 h1 h2", "h2 h1 h1 h3 h2"])
+def test_ranks_are_in_hydras_order_and_know_their_neighbours(bed, job, mpi, lines):
+    (bed.folder / "hosts").write_text(lines.replace(" ", "\n"))
+    show = "echo $PMI_RANK $MPIR_CVAR_CH3_INTERFACE_HOSTNAME"
+    hydras = bed.run("mpiexec.hydra", "-launcher", "fork", "-f", "hosts", "sh", "-c", show).stdout
+    hosts = [line.split()[1] for line in sorted(hydras.splitlines())]
+    assert results(bed.run(*launch(job, "--hostfile", "hosts", f"./{mpi}")).stdout) == [
+        f"rank {rank}, one of {hosts.count(host)} on {host}: sum {sum(range(len(hosts)))}"
+        for rank, host in enumerate(hosts)
+    ]
+
+
+@each_mpi
 def test_so_they_are_from_mpi4py(bed, job, mpi):
     variables = [f"--env={each}" for each in MPIS[mpi].variables]
     result = bed.run(*small(job, *variables, MPIS[mpi].python, "-c", IN_PYTHON))

@@ -77,13 +77,16 @@ class Spec:
         self.bash, self.torch = bool(bash), bool(torch)
         self.where = None if where is None else checks.listed("where", where)
         named = checks.host_list(hosts, hostfile)
+        self.lines = named.lines() if named else []
         # Each name with its count of slots, or with None for as many as it has in the job.
         self.hosts = (
-            [(name, n if name in named.counted else None) for name, n in named.hosts()]
+            [
+                (name, n if self.lines or name in named.counted else None)
+                for name, n in named.hosts()
+            ]
             if named
             else None
         )
-        self.lines = named.lines() if named else []
         self.port_like = named.port_like if named else None
         self.has_logins = bool(named and named.logins)
         self.exclude = checks.exclusions(exclude)

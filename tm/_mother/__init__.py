@@ -11,6 +11,7 @@ a launch or a heartbeat.
     tasks        the tasks that run, and who is to hear of each
     table        every task that the job has had; `commands` has their command lines
     account      who waits for slots, CPUs, GPUs and memory; `holdings` has who holds them
+    occupancy    which slots have tasks
     published    the values of `tm_publish`
     journal      what the job tells its record
     switchboard  the `clients` that have connected, and where their calls go

@@ -11,5 +11,5 @@
 
 The build reads those declarations and writes the same types for C (`csrc/wire/generate.py`). The
 other modules are for Python alone: `creation` has the messages that make a job, and `placement`,
-`spans`, `status` and `timing` say what the numbers in messages mean.
+`numbering`, `spans`, `status` and `timing` say what the numbers in messages mean.
 """

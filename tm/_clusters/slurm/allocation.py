@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,6 +67,10 @@ def slot_order(parts: list[Component]) -> list[tuple[str, int]]:
     return [(name, 1) for names in each for name in names]
 
 
+def lacks_its_order(env: Mapping[str, str], order: list[tuple[str, int]]) -> bool:
+    return _distribution(env) == "arbitrary" and not order
+
+
 def _distribution(env: Mapping[str, str]) -> str:
     """Over nodes. What follows a colon is about sockets and cores."""
     return re.split("[:,]", env.get("SLURM_DISTRIBUTION", "").lower())[0]
@@ -86,11 +91,8 @@ def _arbitrary_nodes(env: Mapping[str, str], names: list[str]) -> list[str]:
     if _distribution(env) != "arbitrary":
         return []
     text = env.get("SLURM_ARBITRARY_NODELIST", "")
-    if path := env.get("SLURM_HOSTFILE"):
-        try:
-            text = re.sub("#.*", "", Path(path).read_text(errors="replace"))
-        except OSError as error:
-            raise TMError(f"cannot read SLURM_HOSTFILE {path}: {error.strerror}") from None
+    with suppress(KeyError, OSError):
+        text = re.sub("#.*", "", Path(env["SLURM_HOSTFILE"]).read_text(errors="replace"))
     nodes: list[str] = []
     for some, repeats in re.findall(r"((?:[^\s,*\[]|\[[^\]]*\])+)(?:\*(\d{1,6}))?", text):
         nodes += [name for name, _ in hostlist.parse(some)] * int(repeats or 1)

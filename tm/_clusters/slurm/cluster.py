@@ -61,6 +61,11 @@ class Slurm(InAllocation):
         check_version(progress)
         self.gpu_shares = gpus.shares(components, hosts, self.where.slots)
         self.slot_order = allocation.slot_order(components)
+        if allocation.lacks_its_order(os.environ, self.slot_order):
+            progress.warn(
+                "ranks go node by node: --distribution=arbitrary needs SLURM_HOSTFILE to name a "
+                "file with the node of each task"
+            )
         self.added = allocation.job_wide_variables(os.environ)
         roll = Roll(hosts, progress)
         arguments = serve_arguments(job, self, "--label-from", "SLURMD_NODENAME")

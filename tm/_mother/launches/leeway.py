@@ -32,6 +32,8 @@ def moved(job: Job, asked: RunLaunch, body: Body, caller: int) -> tuple[RunLaunc
     if not leeway or not (busy := occupancy(job, job.tasks.owners, caller)):
         return None
     wanted = list(dict.fromkeys((host, slot) for _, host, slot in sorted(all_tasks(asked.spans))))
+    if not asked.rules.need and not any(host in busy for host, _ in wanted):
+        return None
     offers = _Offers(job, asked, leeway, busy)
     before = offers.costs(wanted)
     if max(before) == FREE:
