@@ -187,6 +187,11 @@ class Cluster(ABC):
         """After `stop`: why hosts may have gone, if the scheduler kills them unannounced."""
         return None
 
+    def was_killed(self) -> Ended | None:
+        """Once `explain_losses` has: whether the allocation was killed, and did not end by itself.
+        It may take seconds, and raise TMError."""
+        return None
+
     def hosts_python(self) -> str | None:
         """The interpreter with which the first host may run a deputy. There is no need for one
         where mother superior shares the hosts' fate."""

@@ -18,6 +18,7 @@ import re
 import shlex
 import shutil
 import tempfile
+import time
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,7 @@ from tm._clusters.roll import Roll, key_line, serve_arguments
 from tm._clusters.where import Where
 from tm._errors import TMError, UsageError
 from tm._files.hostlist.hosts import is_interleaved
-from tm._records import config
+from tm._records import config, disk
 
 _PINNED = (
     *batch.GPU_VARIABLES,
@@ -47,15 +48,18 @@ _PINNED = (
     "PBS_VNODENUM",
     "TMPDIR",
 )
-# What an interpreter from `module load` needs in order to start and to find tm.
 # A host that does not share TM_HOME may let another user make the script's path. Shells take +c
 # for -c, which pbsdsh would read as its own.
-_IF_OURS = ["/bin/sh", "+c", '[ -O "$0" ] && [ -O "${0%/*}" ] && . "$0"']
+_IS_OURS = '[ -O "$0" ] && [ -O "${0%/*}" ]'
+_IF_OURS = ["/bin/sh", "+c", f'{_IS_OURS} && . "$0"']
+# What an interpreter from `module load` needs in order to start and to find tm.
 _INTERPRETER_VARIABLES = ("LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE")
 _JOB_IS_GONE = re.compile(r"Unknown Job Id|Job has finished|invalid for state", re.IGNORECASE)
 _ALLOCATION_ENDED = Ended("killed", "its PBS allocation has ended")
 # A queue's usual kill_delay: the seconds from PBS's TERM to its KILL.
 _KILL_DELAY = 10.0
+# How long the server gets to hear how a job has ended, and the substate of one that was deleted.
+_VERDICT_PATIENCE, _DELETED = 3.0, "91"
 _STARTED_EARLY = 8
 
 
@@ -149,6 +153,22 @@ class Pbs(InAllocation):
     def explain_losses(self) -> Ended | None:
         return _ALLOCATION_ENDED if self._script and self._script.has_ended() else None
 
+    def was_killed(self) -> Ended | None:
+        """A script's own end looks the same on the hosts, so only the server can tell."""
+        deadline = time.monotonic() + _VERDICT_PATIENCE
+        history = [] if pbs_options.is_torque() else ["-x"]
+        while time.monotonic() < deadline:
+            report = batch.ask(["qstat", *history, "-f", self._allocation]).stdout
+            fields = pbs_chunks.fields_in(report)
+            told = fields.get("Exit_status") or fields.get("exit_status")
+            if told or fields.get("job_state", "F") in ("C", "F"):
+                # Above 256 it is a signal, and below 0 a limit of PBS's.
+                status = int(told or 0)
+                is_killed = fields.get("substate") == _DELETED or not 0 <= status <= 256
+                return Ended("killed", "PBS killed its allocation") if is_killed else None
+            time.sleep(_VERDICT_PATIENCE / 10)
+        return None
+
     def _ask_if_ended(self) -> Ended | None:
         result = batch.ask(["qstat", "-f", self._allocation])
         is_gone = result.returncode != 0 and _JOB_IS_GONE.search(result.stderr)
@@ -190,9 +210,16 @@ class Pbs(InAllocation):
             f"{_exports('PATH', *_INTERPRETER_VARIABLES, *settings)}"
             f"exec {shlex.join(guarded(argv))}\n"
         )
+        # PBS runs a script under a login shell that stays as its parent. Any signal, such as USR1,
+        # would end that shell and so the job. OpenPBS can run a command instead.
+        instead = []
+        if (shell := pbs_options.bourne_shell(self._options)) and not pbs_options.is_torque():
+            path = self._log.with_name(disk.BATCH_SCRIPT)
+            _publish(path, os.fsencode(script))
+            instead = ["--", shell, "-l", "-c", f'{_IS_OURS} && exec /bin/sh "$0"', str(path)]
         while True:
             command = ["qsub", "-N", f"tm-{job}"[:15], *pbs_options.DEFAULTS, *request.arguments()]
-            result = batch.ask(command, stdin=script)
+            result = batch.ask([*command, *instead], stdin=script)
             if result.returncode == 0 or not request.learn_from(result.stderr):
                 break
         if result.returncode != 0 or not result.stdout.split():

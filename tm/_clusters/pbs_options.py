@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import getopt
+import re
 import string
 
+from tm._clusters import batch
 from tm._errors import UsageError
 
 # These come before the user's, as qsub goes by the last of each.
@@ -46,6 +49,19 @@ def check(words: list[str]) -> None:
             agreeing, reason = [], "tm does the waiting; use tm run, or tm wait"
         if value not in agreeing:
             raise UsageError(f"qsub cannot be given {f'{option} {value}'.strip()}: {reason}")
+
+
+@functools.cache
+def is_torque() -> bool:
+    """Torque prints "Version: ...", the others "pbs_version = ..."."""
+    version = batch.ask(["qsub", "--version"])
+    return "pbs_version" not in version.stdout + version.stderr
+
+
+def bourne_shell(words: list[str]) -> str | None:
+    """The job's login shell, if it is the same on all hosts and has sh's syntax."""
+    shell = dict(getopt.getopt([*DEFAULTS, *words], _LETTERS)[0])["-S"]
+    return shell if re.fullmatch(r"[^@,]*/(ba|da|k|z)?sh", shell) else None
 
 
 def _blocks(attributes: str) -> bool:

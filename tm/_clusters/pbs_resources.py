@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from tm._clusters import batch
+from tm._clusters import pbs_options
 from tm._clusters.demand import divide_up
 from tm._clusters.where import Where
 
@@ -31,9 +31,7 @@ class Request:
         if self._resources.keys() & {"select", "nodes"}:
             return self._options
         where = self._where
-        # Torque prints "Version: ...", the others "pbs_version = ...".
-        version = batch.ask(["qsub", "--version"])
-        torque = "pbs_version" not in version.stdout + version.stderr
+        torque = pbs_options.is_torque()
         least = where.demand.slots
         if where.hosts:
             chunks = [

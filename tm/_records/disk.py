@@ -27,6 +27,7 @@ CHECKPOINTS = "checkpoints"
 TERM = "term"
 UNSENT = "unsent"
 ORDER = "order"
+BATCH_SCRIPT = "batch-script"
 
 # With these, a sync reports a write that had seemed to succeed.
 _LATE_FAILURES = (errno.ENOSPC, errno.EDQUOT, errno.EIO)
@@ -50,7 +51,7 @@ def remove_folder(path: str) -> None:
 def remove_secrets(folder: str) -> None:
     """The job's key, and the files that can hold the user's environment."""
     # The checkpoints go last, since readers take them as the sign that there is work left here.
-    for name in (KEY, ORDER, CHECKPOINTS):
+    for name in (KEY, ORDER, BATCH_SCRIPT, CHECKPOINTS):
         with suppress(OSError):
             os.unlink(os.path.join(folder, name))
 

@@ -37,6 +37,7 @@ class Closing:
         self._progress = charge.progress
         self._driver = driver
         self._cluster = driver.cluster
+        driver.wants_verdict = charge.order.is_shared
         self._links = links
         self._recorder = recorder
         # Both are None until the cluster has named the hosts.
@@ -155,7 +156,8 @@ class Closing:
             was_idle = True  # PBS ends an allocation by killing the sisters, unannounced.
         # The job that an allocation's commands share is meant to last until the allocation ends.
         if self._charge.order.is_shared and was_idle and progress.is_running:
-            return Ending("completed", 0, None)
+            killed = self._driver.killed
+            return Ending.by_scheduler(killed) if killed else Ending("completed", 0, None)
         # We only saw a signal, or tasks or hosts go; the scheduler knows why.
         was_killed_by_user = ending.state == "killed" and not ending.reason
         ended = None if self._has_moved_on() else self._driver.ended

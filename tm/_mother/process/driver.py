@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 from collections.abc import Callable
 from itertools import islice
@@ -97,6 +98,9 @@ class Driver(threading.Thread):
         self.ended: Ended | None = None
         self.cause_of_losses: Ended | None = None
         self.left_behind: str | None = None
+        # Whether it matters if the allocation was killed or came to its own end, and the answer.
+        self.wants_verdict = False
+        self.killed: Ended | None = None
         # While she reaches no host, the scheduler is asked whether it has suspended them.
         self.is_cut_off = False
         self.is_suspended = False
@@ -138,6 +142,9 @@ class Driver(threading.Thread):
         try:
             self.ended = self.cluster.stop() or self.ended
             self.cause_of_losses = self.cluster.explain_losses()
+            if self.cause_of_losses and self.wants_verdict:
+                with contextlib.suppress(TMError):  # This machine may lack its commands.
+                    self.killed = self.cluster.was_killed()
         except (TMError, OSError) as error:
             self.left_behind = str(error)
         finally:
