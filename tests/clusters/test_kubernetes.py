@@ -1,12 +1,13 @@
 """`--cluster kubernetes` against a real control plane, and a stand-in for the kubelet."""
 
 import json
+import re
 import subprocess
 import sys
 
 import pytest
 
-from tests.clusters.kubelet import BRIDGE, UNPULLABLE_IMAGE
+from tests.clusters.kubelet import BRIDGE, OUT_OF_MEMORY, UNPULLABLE_IMAGE
 from tests.clusters.kubernetes_bed import CORE, JOBS, NAMESPACE, KubernetesBed
 from tests.clusters.orchestrated import SchedulerSuite, only_line
 from tests.clusters.resizing_suite import ByCount, replace_mother
@@ -59,6 +60,14 @@ def pod_environment(bed):
 
 
 class TestKubernetes(LeavesNothing):
+    def test_an_item_that_uses_up_its_pods_memory_takes_no_other_pod(self, bed):
+        items = f"touch ~/{OUT_OF_MEMORY}; sleep 60\necho fine\n"
+        options = ("--retries", "2", "--mem-per-task", "100M")
+        result = bed.tm("map", *bed.where(3), *options, input=items, status=255)
+        assert result.stdout == "fine\n"
+        assert "ran out of memory" in result.stderr and "not retried" in result.stderr
+        assert len(set(re.findall(r"pod (tm-\S+)", result.stderr))) == 1
+
     def test_options_and_template_shape_the_pods(self, bed):
         template = {
             "metadata": {"labels": {"team": "blue"}},

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 import subprocess
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from tm._clusters import batch
 from tm._clusters.allocated import InAllocation
@@ -15,12 +15,11 @@ from tm._clusters.base import OUTER_MPI, Ended, Progress
 from tm._clusters.ownership import guarded
 from tm._clusters.parcel import Parcel
 from tm._clusters.roll import Roll, key_line, serve_arguments
-from tm._clusters.slurm import allocation, gpus
+from tm._clusters.slurm import allocation, gpus, sbatch, site
 from tm._clusters.slurm.step import STEP_ENDED, Step, check_version
 from tm._clusters.where import Where
 from tm._errors import TMError
 
-_DEFAULT_KILL_WAIT = 30
 _WAITING_STATES = {
     *("PENDING", "CONFIGURING", "EXPEDITING", "RESV_DEL_HOLD", "SPECIAL_EXIT"),
     *("REQUEUED", "REQUEUE_FED", "REQUEUE_HOLD"),
@@ -48,18 +47,23 @@ class Slurm(InAllocation):
 
     def __init__(self, where: Where) -> None:
         super().__init__(where)
-        self._options = batch.option_words(where.options)
+        self._request = sbatch.Request(where)
+        if "SLURM_JOB_ID" not in os.environ:
+            self._request.check()
         self._steps: list[Step] = []
 
     def start(self, job: str, key: bytes, progress: Progress) -> None:
         self._allocation = os.environ["SLURM_JOB_ID"]
         if self.tag:
             # Nobody watches this srun, so the sisters themselves tell of the allocation's end.
-            self.grace_after_term = _time_to_end()
+            self.grace_after_term = site.time_to_end()
         components = allocation.components(os.environ)
         hosts = batch.choose_hosts(allocation.allocated_hosts(os.environ), self.where)
-        check_version(progress)
-        self.gpu_shares = gpus.shares(components, hosts, self.where.slots)
+        with ThreadPoolExecutor(1) as other:
+            settings = other.submit(site.settings)
+            check_version(progress)
+        self.propagated = site.propagated(settings.result(), self._request.given.get("propagate"))
+        self.gpu_shares = gpus.shares(components, hosts, self.where.slots, progress.warn)
         self.slot_order = allocation.slot_order(components)
         if allocation.lacks_its_order(os.environ, self.slot_order):
             progress.warn(
@@ -94,7 +98,7 @@ class Slurm(InAllocation):
         self._launchers.pump(0)
         statuses = [step.srun.status() for step in self._steps]
         if ended := self._ended():
-            return ended._replace(grace=_time_to_end())
+            return ended._replace(grace=site.time_to_end())
         for step, status in zip(self._steps, statuses, strict=True):
             step.report_exits()
             if status is not None and status < 0:
@@ -108,7 +112,7 @@ class Slurm(InAllocation):
             return None
         state = next(iter(result.stdout.split()), "COMPLETED")
         ended = STEP_ENDED if state == "COMPLETING" else _ENDINGS.get(state)
-        return ended and ended._replace(grace=_time_to_end())
+        return ended and ended._replace(grace=site.time_to_end())
 
     def is_suspended(self) -> bool:
         result = _ask_about(self._allocation, "squeue", "--noheader", "-o%T", "--jobs")
@@ -121,25 +125,13 @@ class Slurm(InAllocation):
         return ended
 
     def submit(self, job: str, argv: list[str], log: str) -> str:
-        where = self.where
-        command = ["sbatch", f"--job-name=tm-{job}", "--no-kill"]
-        if nodes := len(where.hosts) if where.hosts else where.nodes:
-            command.append(f"--nodes={nodes}")
-        if where.hosts:
-            command.append("--nodelist=" + ",".join(name for name, _ in where.hosts))
-        elif where.exclude:
-            command.append("--exclude=" + ",".join(where.exclude))
-        most_slots = max((count for _, count in where.hosts or ()), default=1)
-        if where.slots or most_slots > 1:
-            command.append(f"--ntasks-per-node={where.slots or most_slots}")
-        # The last of an option counts: the user may change those above, but not those below.
-        command += self._options
-        command += ["--parsable", "--no-requeue", "--open-mode=append"]
-        command += [f"--output={_literal_pattern(log)}", f"--wrap=exec {shlex.join(guarded(argv))}"]
-        result = batch.ask(command)
+        env = {k: v for k, v in os.environ.items() if k not in sbatch.UNFIT_VARIABLES}
+        result = batch.ask(self._request.command(job, guarded(argv), log), env=env)
         handle = re.search(r"^\d+(;\S+)?$", result.stdout, re.MULTILINE)
         if result.returncode != 0 or handle is None:
-            raise TMError(batch.complaint(result))
+            asked = " ".join(self._request.resources())
+            advice = f"; for the tasks tm asked for {asked}, which -O can replace" if asked else ""
+            raise TMError(batch.complaint(result) + advice)
         return handle[0]
 
     def queued(self, handle: str) -> str | Ended | None:
@@ -187,19 +179,6 @@ class Slurm(InAllocation):
                     reason = f"no answer in {timeout:g} s ({step.last_words()}); {advice}"
                     for host in step.awaited():
                         roll.fail(host, reason)
-
-
-def _time_to_end() -> float:
-    """Slurm's KillWait, less a moment in which to record the job before we are killed too."""
-    settings = batch.ask(["scontrol", "show", "config"]).stdout
-    found = re.search(r"^KillWait *= *(\d+)", settings, re.MULTILINE)
-    kill_wait = int(found[1]) if found else _DEFAULT_KILL_WAIT
-    return max(kill_wait - 1, kill_wait / 2)
-
-
-def _literal_pattern(path: str) -> str:
-    """Escapes a path for --output, where any backslash turns the % symbols off."""
-    return path.replace("\\", "\\\\") if "\\" in path else path.replace("%", "%%")
 
 
 def _ask_about(handle: str, program: str, *options: str) -> subprocess.CompletedProcess[str]:

@@ -26,14 +26,14 @@ from tm._wire.status import (
     EXIT_KILLED,
     INTERRUPTED,
     LOST,
-    NOT_STARTED,
-    OUTCOME_UNKNOWN,
-    OUT_OF_MEMORY,
     MAY_BE_THE_CAUSE,
-    may_be_the_cause,
+    NOT_STARTED,
+    OUT_OF_MEMORY,
+    OUTCOME_UNKNOWN,
     SIGNALLED,
     TIMED_OUT,
     UNUSED,
+    may_be_the_cause,
 )
 
 if TYPE_CHECKING:
@@ -400,6 +400,10 @@ class Team(Attempts):
         )
         hosts = dict.fromkeys([host, *(each for each, _ in self._seats)])
         pass_on = partial(
-            self._pass_on, self._source, self._command, hosts=list(hosts), is_evicted=bool(self._evicted)
+            self._pass_on,
+            self._source,
+            self._command,
+            hosts=list(hosts),
+            is_evicted=bool(self._evicted),
         )
         self._once_explained(end, host, pass_on)
