@@ -111,15 +111,16 @@ class TaskTable:
 
     def groups(self, tasks: Iterable[int]) -> list[TaskGroup]:
         """Those that are listed, by command."""
+        by_command: dict[bytes, list[TaskRow]] = {}
         by_position: dict[int, list[TaskRow]] = {}
         rank, host, slot, pid, status = self.rank, self.host, self.slot, self.pid, self.status
         for task in filter(self.is_listed, tasks):
-            row = TaskRow(task, rank[task], host[task], slot[task], pid[task], status[task])
-            by_position.setdefault(self._command[task], []).append(row)
-        by_command: dict[bytes, list[TaskRow]] = {}
-        for position, rows in by_position.items():
-            by_command.setdefault(self._commands.get(position), []).extend(rows)
-        return [TaskGroup(command, rows) for command, rows in by_command.items()]
+            if not (rows := by_position.get(at := self._command[task])):
+                rows = by_position[at] = by_command.setdefault(self._commands.get(at), [])
+            # `read` takes half the time of the constructor, which checks its arguments.
+            row = (task, rank[task], host[task], slot[task], pid[task], status[task])
+            rows.append(TaskRow.read(row))
+        return list(map(TaskGroup.read, by_command.items()))
 
     def select(self, tasks: Iterable[int]) -> list[Span]:
         """Spans that select these tasks on their hosts."""

@@ -48,11 +48,13 @@ def exit_status(code: int | None) -> int:
     return 128 - code if code < 0 else code
 
 
+_STATES = {0: "completed", RUNNING: "running", LOST: "lost", UNKNOWN: "completed"}
+
+
 def state(status: int) -> str:
     if SIGNALLED <= status < NOT_STARTED:
         return "killed"
-    named = {0: "completed", RUNNING: "running", LOST: "lost", UNKNOWN: "completed"}
-    return named.get(status, "failed")
+    return _STATES.get(status, "failed")
 
 
 def may_be_the_cause(error: str | None) -> bool:
