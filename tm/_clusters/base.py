@@ -19,6 +19,7 @@ from typing import Any, NamedTuple, Protocol
 
 from tm._clusters.where import Where
 from tm._errors import UsageError
+from tm._wire.launch import Propagated
 
 # Which of its host's GPUs each slot has. An entry is a first slot and a list of shares, which
 # repeats until the next entry's slot. A share is positions among the host's GPUs, counted round
@@ -111,6 +112,8 @@ class Cluster(ABC):
 
     # Whether `--export` defaults to `all`.
     exports_environment = False
+    # None where tasks get all of the caller's limits.
+    propagated: Propagated | None = None
     # Whether each host is a container with a file system of its own.
     has_containers = False
     # How many seconds sisters keep their tasks without mother superior.
@@ -214,6 +217,7 @@ class BatchCluster(Cluster):
     """
 
     exports_environment = True
+    propagated = Propagated((), False)
 
     def more(self, where: Where, taken: Collection[str], present: Collection[str]) -> Cluster:
         raise UsageError(

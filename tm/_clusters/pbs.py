@@ -223,7 +223,9 @@ class Pbs(InAllocation):
             if result.returncode == 0 or not request.learn_from(result.stderr):
                 break
         if result.returncode != 0 or not result.stdout.split():
-            raise TMError(batch.complaint(result))
+            asked = " ".join(request.arguments())
+            advice = f"; for the tasks tm asked for {asked}, which -O='-l select=...' can replace"
+            raise TMError(batch.complaint(result) + advice * any(where.demand.most))
         return result.stdout.split()[-1]
 
     def queued(self, handle: str) -> str | Ended | None:

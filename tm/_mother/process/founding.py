@@ -44,6 +44,7 @@ def new_job(
         mother_pid=os.getpid(),
         python=where.python,
         in_containers=cluster.has_containers,
+        propagated=cluster.propagated,
         is_kept=bool(where.orphan_timeout),
         gpu_runs=gpu_runs,
         order=order,
