@@ -35,7 +35,6 @@ from tm._mother.process.growing import Growing
 from tm._mother.process.inheritance import Inheritance
 from tm._mother.process.links import Links
 from tm._mother.process.log import LogService
-from tm._mother.process.memo import Outline
 from tm._mother.process.owner import printed_lines
 from tm._mother.process.patience import Patience
 from tm._mother.process.recorder import Recorder
@@ -190,6 +189,8 @@ class Life:
         return OrderKept(self._charge.order.replace(launch=None), self._charge.is_batch_script)
 
     def _write_memo(self, job: Job, roster: Roster) -> None:
+        from tm._mother.process.memo import Outline
+
         charge = self._charge
         assert charge.memo and self._cluster_kept
         checkpoint = without_tasks(roster, [pack(self._order_kept()), pack(self._cluster_kept)])
