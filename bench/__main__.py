@@ -15,6 +15,7 @@ from bench import (
     functions,
     launch,
     memory,
+    pbs,
     report,
     ssh,
     sweeps,
@@ -36,7 +37,7 @@ def simulation(results: Results) -> None:
 PARTS = {
     part.__name__: part
     for part in (
-        *(launch.by_hosts, launch.many_per_host, launch.against_loop),
+        *(launch.by_hosts, launch.many_per_host, launch.against_loop, pbs.openpbs),
         *(sweeps.job_map, sweeps.million, functions.executor),
         *(throughput.shell_map, throughput.labelled_output, ssh.real_sshds),
         *(worlds.mpi_start, worlds.torch_restart),

@@ -119,6 +119,13 @@ class OpenPbsBed(AnyPbsBed):
         for host in (None, *self.hosts):
             self._as_administrator(script, host)
 
+    def preload_into_demux(self, library):
+        """From now on, on the first host. pbs_demux takes the output of a job's tasks."""
+        demux, original = self._prefix / "sbin/pbs_demux", self.folder / "pbs_demux"
+        wrapper = self.write_script("demux-wrapper", f"LD_PRELOAD={library} exec {original}")
+        script = f"cp {demux} {original}; mount --bind {wrapper} {demux}"
+        self._as_administrator(script, self.hosts[0])
+
     def kill(self, machine, pid):
         self._as_administrator(f"kill -KILL {pid}", None if machine == SERVER else machine)
 
