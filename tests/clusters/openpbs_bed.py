@@ -6,7 +6,7 @@ with OpenPbsBed(hosts=32, settings=()) as bed:
 
 The sandbox is the login node, and runs the server, its database, the scheduler and pbs_comm. Each
 host is a set of namespaces inside it, with its own pbs_mom. They all share the machine's files,
-but for /etc, /run and /var/spool, which are changed only in the sandbox.
+but for /etc, /run, /var/spool and /var/tmp, which are changed only in the sandbox.
 """
 
 import contextlib
@@ -216,6 +216,7 @@ class OpenPbsBed(AnyPbsBed):
             hostname {host}
             mount -t tmpfs -o mode=755 none /run
             mount -t tmpfs -o mode=1777 none /dev/shm
+            mount -t tmpfs -o mode=1777 none /var/tmp
             mount -t tmpfs -o mode=755 none /var/spool
             mkdir -m 1777 {PBS_HOME} /var/spool/tmp
             mount --bind {self._state}/{host} {PBS_HOME}
