@@ -58,7 +58,8 @@ static void list_host(line *host, int64_t count, const buffer *names, buffer *in
 
 static bool list_in_order(wire_list order, const buffer *names, buffer *lines, buffer *into) {
     for (msg_deal deal; next_deal(&order, &deal);) {
-        if (deal.first < 0 || deal.end > (int64_t)COUNT_OF(line, *lines)) return false;
+        if (!lines->data || deal.first < 0 || deal.end > (int64_t)COUNT_OF(line, *lines))
+            return false;
         for (int64_t index = deal.first; index < deal.end; index++) {
             line *host = (line *)lines->data + index;
             if (deal.count < 1 || deal.count > host->left) return false;

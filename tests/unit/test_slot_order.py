@@ -64,6 +64,13 @@ def test_a_regular_launch_is_one_span(lines, place, laps):
     assert len(layout([8] * 100, lines).place(spec).spans) == 1
 
 
+@pytest.mark.parametrize("place", [None, "block", "cyclic"])
+@pytest.mark.parametrize("lines", [(), cyclic(3)], ids=["block", "cyclic"])
+def test_every_slot_is_the_same_as_that_many_tasks(lines, place):
+    job = layout([4] * 3, lines)
+    assert places(job, place=place) == places(job, place=place, tasks=12)
+
+
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 5)), min_size=1, max_size=6))
 def test_spans_give_each_host_its_tasks_in_the_order_of_their_ranks(wanted):
     spans = spans_for(wanted)

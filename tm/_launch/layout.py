@@ -7,7 +7,7 @@ from tm._launch import checks
 from tm._limits import MAX_COMMANDS_AT_ONCE, MAX_SLOTS, MAX_TASKS_PER_LAUNCH
 from tm._warnings import warn
 from tm._wire.calls import Leeway
-from tm._wire.launch import Share, Span
+from tm._wire.launch import Deal, Share, Span
 from tm._wire.numbering import Numbering, in_turn, lines_of, order_of, renumbered_gpus
 from tm._wire.placement import over_slots, spans_for, spans_of, sweep_place
 
@@ -127,17 +127,25 @@ class Layout(Numbering):
     def no_such_slot(self, slot: object) -> str:
         return f"the job has no slot {checks.shown(slot)}; it has 0 to {self.size - 1}"
 
+    def _even_share(self, spec: Spec) -> Share | None:
+        """For every host, if all are alike. Most launches are spared a look at each."""
+        hosts, width = len(self.widths), self.widths[0]
+        is_dealt = set(self._order) == {Deal(0, hosts, 1)}
+        if self.closed or self.widths.count(width) < hosts or (self._order and not is_dealt):
+            return None
+        count = 1 if spec.per_host else width
+        step = hosts if spec.place == "cyclic" or (is_dealt and not spec.place) else 0
+        stride, skip = (1, hosts - 1) if is_dealt else (width, 0)
+        return Share(count, 0, 0, stride, count, step=step, skip=skip)
+
     def place(self, spec: Spec) -> Placement:
         if spec.where is not None:
             check_size(len(spec.where))
             places = list(zip(self.checked_hosts(spec.where), spec.where, strict=True))
             return Placement(spans_for(places), len(places))
-        hosts, stride = len(self.widths), self.widths[0]
-        is_even = self.widths.count(stride) == hosts and not (self.closed or self._order)
-        if is_even and spec.is_everywhere() and not spec.place:
-            count = 1 if spec.per_host else stride
-            check_size(hosts * count)
-            return Placement([Span(0, hosts, Share(count, 0, 0, stride, count))], hosts * count)
+        if spec.is_everywhere() and (share := self._even_share(spec)):
+            check_size(size := len(self.widths) * share.count)
+            return Placement([Span(0, len(self.widths), share)], size)
         choice = self._choose(spec)
         end = spec.nodes or len(choice)
         if spec.spares >= end:
