@@ -154,7 +154,7 @@ KEYS = {
     "Job log entry": "command rank host slot returncode error attempts ended started seconds "
     "max_rss parameters failures",
     "Job": "id name cluster state hostlist exit_status started ended reason command hosts tasks "
-    "mother",
+    "mother scheduler_id",
     "Host": "name state slots pid address parent reason",
     "Task": "id rank host slot pid argv state returncode",
     "Process": "host task rank pid ppid state cpu elapsed rss locked command",
