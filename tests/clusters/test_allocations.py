@@ -64,7 +64,7 @@ def test_why_slurm_ended_a_step(prefix, cause, state, reason):
 def shares_of_two_slots(**variables):
     hosts = [("a", 2), ("b", 2)]
     variables = {f"SLURM_{name}": text for name, text in variables.items()}
-    return gpus.shares([Component(None, variables, hosts)], hosts, None)
+    return gpus.shares([Component(None, variables, hosts)], hosts, None, pytest.fail)
 
 
 @pytest.mark.parametrize(

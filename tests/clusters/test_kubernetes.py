@@ -68,6 +68,17 @@ class TestKubernetes(LeavesNothing):
         assert "ran out of memory" in result.stderr and "not retried" in result.stderr
         assert len(set(re.findall(r"pod (tm-\S+)", result.stderr))) == 1
 
+    def test_nor_does_an_executors_call(self, bed):
+        code = (
+            "import os, tm\n"
+            "where = dict(cluster='kubernetes', nodes=2, options=['image=tm'])\n"
+            "with tm.Executor(retries=1, **where) as pool:\n"
+            f"    print(pool.submit(os.system, 'touch ~/{OUT_OF_MEMORY}; sleep 60').exception())\n"
+            "    print(pool.submit(abs, -7).result())"
+        )
+        why, answer = bed.run(sys.executable, "-c", code).stdout.splitlines()
+        assert "ran out of memory" in why and answer == "7"
+
     def test_options_and_template_shape_the_pods(self, bed):
         template = {
             "metadata": {"labels": {"team": "blue"}},

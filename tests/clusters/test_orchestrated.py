@@ -11,12 +11,14 @@ from tests.clusters.bed import until
 from tm._clusters import load
 from tm._clusters.base import Cancelled, Way
 from tm._clusters.kubernetes import status
+from tm._clusters.nomad import status as nomad_status
 from tm._clusters.nomad.api import JobApi
 from tm._clusters.nomad.specification import Specification
 from tm._clusters.orchestrated.cluster import Host, OrchestratedCluster, State, Survey
 from tm._clusters.orchestrated.http import Server, ServerError
 from tm._clusters.where import Where
 from tm._errors import UsageError
+from tm._wire.status import OUT_OF_MEMORY
 
 UP = Host(State.UP, way=Way("label", []))
 
@@ -264,3 +266,11 @@ def test_a_password_in_the_nomad_address_is_sent_but_not_recorded(canned, monkey
     api.register({})
     assert canned.requests[0]["Authorization"] == "Basic bWU6c2VjcmV0"
     assert "secret" not in api.handle
+
+
+@pytest.mark.parametrize("killed", ["true", "false"])
+def test_nomad_says_whether_a_host_ran_out_of_memory(killed):
+    event = {"Type": "Terminated", "DisplayMessage": "137", "Details": {"oom_killed": killed}}
+    allocation = {"ID": "a", "NodeName": "ash", "ClientStatus": "failed", "DesiredStatus": "run"}
+    host = nomad_status.host_of(allocation | {"TaskStates": {"tm": {"Events": [event]}}})
+    assert host.reason.endswith(OUT_OF_MEMORY) == (killed == "true")

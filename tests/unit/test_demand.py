@@ -6,7 +6,7 @@ import resource
 import pytest
 
 from tm._client.demand import asking_for
-from tm._clusters import pbs_resources
+from tm._clusters import pbs_options, pbs_resources
 from tm._clusters.kubernetes.manifests import Manifests
 from tm._clusters.mesos.specification import Specification as Mesos
 from tm._clusters.nomad.specification import Specification as Nomad
@@ -44,7 +44,8 @@ def where(cluster, *options, nodes=None, slots=None, rows=(), **launch):
             {"slots": 3, "rows": [need(gpus=1), need(gpus=4)]},
             "ntasks-per-node=3 gpus-per-node=4",
         ),
-        (["--gres=gpu:a100:1", "-c4", "--mem-per-c=1G"], ALL, "ntasks-per-node=1"),
+        (["--gres=gpu:a100:1", "-c4", "--mem-per-c=1G"], ALL, ""),
+        (["--exclusive"], ALL, "ntasks-per-node=1 gpus-per-task=1"),
         (["--ntasks-per-node=4", "-G 4"], ALL, "cpus-per-task=2 mem=4096M"),
         (["-n 6 -c 4"], ALL, "gpus-per-task=1 mem-per-cpu=256M"),
     ],
@@ -86,22 +87,20 @@ def test_the_limits_that_a_site_propagates():
 
 
 @pytest.mark.parametrize(
-    ("version", "options", "asked"),
+    ("is_torque", "options", "asked"),
     [
-        ("pbs_version = 23", [], "select=1:ncpus=4:mpiprocs=2:ngpus=2:mem=2048mb"),
+        (False, [], "select=1:ncpus=4:mpiprocs=2:ngpus=2:mem=2048mb"),
         (
-            "pbs_version = 23",
+            False,
             ["-lmem=9gb,mpiprocs=3"],
             "select=1:ncpus=6:mpiprocs=3:ngpus=3:mem=9gb",
         ),
-        ("pbs_version = 23", ["-l", "select=2"], "select=2"),
-        ("Version: 6", [], "nodes=1:ppn=4:gpus=2 pmem=512mb"),
+        (False, ["-l", "select=2"], "select=2"),
+        (True, [], "nodes=1:ppn=4:gpus=2 pmem=512mb"),
     ],
 )
-def test_pbs(tmp_path, monkeypatch, version, options, asked):
-    (tmp_path / "qsub").write_text(f"#!/bin/sh\necho '{version}'\n")
-    (tmp_path / "qsub").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
+def test_pbs(monkeypatch, is_torque, options, asked):
+    monkeypatch.setattr(pbs_options, "is_torque", lambda: is_torque)
     words = pbs_resources.Request(where("pbs", slots=2, **ALL), options).arguments()
     assert [word for word in words if word not in ("-l", "place=scatter")] == asked.split()
 

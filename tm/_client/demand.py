@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
+from tm import _clusters
 from tm._clusters.demand import Demand, Triple
 from tm._clusters.where import Where
 from tm._launch.needs import NOTHING
@@ -14,7 +16,8 @@ from tm._wire.launch import Need
 def asking_for(where: Where, spec: Spec, needs: Iterable[Need] = ()) -> Where:
     """A sweep has `needs`, one for each kind of item."""
     needs = list(needs) or [spec.rules.need or NOTHING]
-    if where.cluster in ("local", "ssh") or needs == [NOTHING]:
+    allocation = _clusters.allocation()
+    if where.cluster in ("local", "ssh", allocation and allocation[0]) or needs == [NOTHING]:
         return where
     counts = [count for _, count in where.hosts] if where.hosts else [1] * (where.nodes or 1)
     counts = [where.slots or count for count in counts][: max(len(counts) - spec.spares, 1)]
@@ -37,9 +40,14 @@ def asking_for(where: Where, spec: Spec, needs: Iterable[Need] = ()) -> Where:
         most=(max(cpus), max(gpus), max(memory)),
         largest=(most_cpus, most_gpus, most_memory),
     )
-    # An item's tasks need a slot each. A batch system's answer says how many slots there are.
-    has_slots = where.slots or max(counts) > 1 or where.cluster in ("slurm", "pbs")
-    if not has_slots and any(need.tasks > 1 for need in needs):
+    if where.cluster == "pbs":
+        # Torque would give a slot for each CPU.
+        is_counted = re.search(r"\b(mpiprocs|select|nodes)=", " ".join(where.options))
+        sets_slots = max(cpus) > 1 and not is_counted
+    else:
+        # An item's tasks need a slot each. Slurm's answer says how many slots there are.
+        sets_slots = where.cluster != "slurm" and any(need.tasks > 1 for need in needs)
+    if sets_slots and not where.slots and max(counts) == 1:
         where = where._replace(slots=demand.slots)
     return where._replace(demand=demand)
 

@@ -70,7 +70,7 @@ def shares(
     components: list[Component],
     hosts: list[tuple[str, int]],
     slots: int | None,
-    warn: Callable[[str], None] = lambda text: None,
+    warn: Callable[[str], None],
 ) -> GpuShares:
     """Each slot's share of its host's GPUs; empty if every task is to see all of them."""
     binding_of: dict[str, str] = {}

@@ -34,6 +34,7 @@ _OF_GPUS = {"gpus", "gpus-per-node", "gpus-per-socket", "gpus-per-task", "ntasks
 _OF_MEMORY = {"mem", "mem-per-cpu", "mem-per-gpu"}
 _KNOWN = {
     *(*_REFUSED, *_TASK_COUNTS, *_OF_CPUS, *_OF_GPUS, *_OF_MEMORY),
+    *("exclude", "exclusive"),
     *("gres", "nodes", "ntasks-per-node", "propagate", "tasks-per-node", "tres-per-task"),
 }
 _LETTERS = {
@@ -111,13 +112,16 @@ class Request:
             sharers = _count(given.get("cpus-per-task")) or cpus or 1
             memory = f"--mem-per-cpu={divide_up(mebibytes, sharers)}M"
         tres = ",".join((given.get("gres", ""), given.get("tres-per-task", "")))
+        # The work of a whole node must not be held to one task's share.
+        is_whole = given.get("exclusive") == ""
         has = (
-            given.keys() & _OF_CPUS or re.search(r"(^|,)cpu\b", tres),
+            is_whole or given.keys() & _OF_CPUS or re.search(r"(^|,)cpu\b", tres),
             given.keys() & _OF_GPUS or re.search(r"(^|[,/:])(gpu|mps|shard)\b", tres),
-            given.keys() & _OF_MEMORY,
+            is_whole or given.keys() & _OF_MEMORY,
         )
         asked = zip((f"--cpus-per-task={cpus}", gpus, memory), demand.most, has, strict=True)
-        return tasks + [option for option, is_needed, is_had in asked if is_needed and not is_had]
+        options = [option for option, is_needed, is_had in asked if is_needed and not is_had]
+        return tasks + options if options or demand.total > 1 else []
 
     def _tasks(self, given: dict[str, str]) -> tuple[list[str], int | None]:
         """The option that counts the tasks, and how many a node has unless Slurm decides that."""
