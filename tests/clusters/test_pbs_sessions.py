@@ -94,6 +94,15 @@ def submit(bed, *arguments):
     return job, bed.until(lambda: bed.record(job)["scheduler_id"])
 
 
+@contextlib.contextmanager
+def run_from_the_login_node(bed, name, *options):
+    """Yields the command once its probes are up, and tm's id and PBS's."""
+    with bed.popen("tm", "run", *bed.where(2), *options, "./probe", name) as client:
+        await_probes(bed, name)
+        job = newest_job(bed)
+        yield client, job, bed.record(job)["scheduler_id"]
+
+
 def newest_job(bed):
     return max(bed.jobs(), key=lambda job: job["started"])["id"]
 
@@ -162,6 +171,13 @@ class TestSuspension(LeavesNothing):
         bed.run("qsig", "-s", "resume", handle)
         assert await_end(bed, job)["state"] == "completed"
 
+    def test_a_run_from_the_login_node_waits(self, bed, name):
+        with run_from_the_login_node(bed, name, *TIMEOUT) as (client, _, handle):
+            outlast_the_host_timeout(bed, handle, 2)
+            bed.run("touch", f"{name}.go")
+            assert client.communicate(timeout=bed.patience) == ("", "")
+            assert client.returncode == 0
+
 
 class TestAccounting(LeavesNothing):
     def test_the_tasks_of_every_host_are_counted(self, bed):
@@ -193,6 +209,17 @@ class TestSignals(LeavesNothing):
         assert logs(bed, name) == {host: ["up", "SIGTERM", "end"] for host in TWO}
         assert record["state"] == "killed"
         assert "qdel" in record["reason"]
+
+    @pytest.mark.parametrize(
+        ("command", "heard"), [("qdel", ["SIGTERM", "end"]), ("qdel -W force", [])]
+    )
+    def test_a_run_from_the_login_node_is_killed(self, bed, name, command, heard):
+        with run_from_the_login_node(bed, name) as (client, job, handle):
+            bed.run(*command.split(), handle)
+            client.communicate(timeout=bed.patience)
+            assert client.returncode != 0
+        assert await_end(bed, job)["state"] == "killed"
+        assert logs(bed, name) == {host: ["up", *heard] for host in TWO}
 
     @pytest.mark.parametrize("is_submitted", [False, True])
     def test_usr1_comes_once_and_the_job_goes_on(self, bed, name, is_submitted):

@@ -18,7 +18,7 @@ FIRST_PAUSE, LONGEST_PAUSE = 0.01, 0.5
 TICK = 0.1
 # A machine that shuts down sends these, and one who steps down for them is not replaced here.
 SHUTDOWN_SIGNALS = {signal.SIGTERM, signal.SIGHUP}
-PASSED_ON = SHUTDOWN_SIGNALS | {signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2}
+HEEDED = SHUTDOWN_SIGNALS | {signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGCHLD}
 
 
 def step_down() -> NoReturn:
@@ -26,14 +26,21 @@ def step_down() -> NoReturn:
     os._exit(STEPPED_DOWN)
 
 
+def stay_behind() -> None:
+    """For a job that is not kept. Returns only in a child, to which this process passes its signals
+    on. It ends when she does."""
+    mask = _block_signals()
+    if pid := os.fork():
+        os._exit(1 if _wait(pid, float("inf")) else 0)
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def keep(host_timeout: float, after_first_fork: Callable[[], None]) -> int | None:
     """Makes this process the keeper, and returns only in each mother superior that it forks: None
     in the first, and in a later one how many have failed in a row just before her."""
     # One who is stopped is replaced before her clients give her up, but not for a moment's pause.
     patience = max(Timing(host_timeout).link_silence, LAST_CHANCE)
-    heeded = PASSED_ON | {signal.SIGCHLD}
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, heeded)
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    mask = _block_signals()
     is_first, failures, pause = True, 0, FIRST_PAUSE
     while True:
         began = time.monotonic()
@@ -42,7 +49,7 @@ def keep(host_timeout: float, after_first_fork: Callable[[], None]) -> int | Non
             return None if is_first else failures
         if is_first:
             after_first_fork()
-        if not (status := _wait(pid, heeded, patience)):
+        if not (status := _wait(pid, patience)):
             os._exit(0)
         is_first = False
         if time.monotonic() - began > SHORT_LIFE:
@@ -54,15 +61,21 @@ def keep(host_timeout: float, after_first_fork: Callable[[], None]) -> int | Non
         pause = min(2 * pause, LONGEST_PAUSE)
 
 
-def _wait(pid: int, heeded: set[signal.Signals], patience: float) -> int:
+def _block_signals() -> set[int | signal.Signals]:
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, HEEDED)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    return mask
+
+
+def _wait(pid: int, patience: float) -> int:
     """Passes signals on, and returns her exit status. Until it is reaped here, her pid cannot be
     another's. Time is counted in ticks, so a scheduler that stops us both costs her nothing."""
     stopped_for: float | None = None
     is_shutdown = False
     while True:
         if stopped_for is None:
-            number = signal.sigwaitinfo(heeded).si_signo
-        elif heard := signal.sigtimedwait(heeded, TICK):
+            number = signal.sigwaitinfo(HEEDED).si_signo
+        elif heard := signal.sigtimedwait(HEEDED, TICK):
             number = heard.si_signo
         else:
             stopped_for += TICK

@@ -48,10 +48,12 @@ def serve(handed_over: str | None) -> NoReturn:
 
             memo = Memo()
             failures = keeper.keep(where.host_timeout, partial(_let_go_of_creator, channel))
-            if where.cluster == "pbs":
-                # Her keeper stays in PBS's session, to hear its signals. Outside it she is not
-                # charged to the job's memory, and outlives PBS's KILL to record the end.
-                os.setsid()
+        elif handed_over and where.cluster == "pbs":
+            keeper.stay_behind()
+        if where.cluster == "pbs" and (memo or handed_over):
+            # Her parent stays in PBS's session, to hear its signals. Outside it she answers her
+            # clients while the job is suspended, and outlives PBS's KILL to record the end.
+            os.setsid()
     if memo and failures is not None:
         from tm._mother.process.successor import succeed
 
