@@ -8,11 +8,9 @@ descriptor 3, since stdout may be the script's.
 from __future__ import annotations
 
 import os
-import time
 
 from tm import _runtime
 from tm._client import contact
-from tm._client.connection import REDIAL_PAUSE, SUCCESSION_PATIENCE, Connection, Unreachable
 from tm._client.naming import connect_as_script
 from tm._client.sockets import open_socket, sisters_here
 from tm._errors import TM_ENOTFOUND, TMError
@@ -27,25 +25,13 @@ def run(job: str | None) -> int:
         if fd > ANSWER_FD:
             os.closerange(fd, fd + 1)
     try:
-        job = (_await_successor(job) if job else connect_as_script()).job
+        job = (contact.connect(job) if job else connect_as_script()).job
         answer = f"0 {job}\n{_socket_here(job)}"
     except TMError as error:
         os.write(ANSWER_FD, b"%d\n" % error.code)
         raise
     os.write(ANSWER_FD, os.fsencode(answer))
     return 0
-
-
-def _await_successor(job: str) -> Connection:
-    """Until she listens, the record has the last one's address."""
-    deadline = time.monotonic() + SUCCESSION_PATIENCE
-    while True:
-        try:
-            return contact.connect(job)
-        except Unreachable:
-            if time.monotonic() > deadline:
-                raise
-        time.sleep(REDIAL_PAUSE)
 
 
 def _socket_here(job: str) -> str:

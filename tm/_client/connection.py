@@ -83,6 +83,8 @@ class Unwelcome(TMError):
 class Unreachable(TMError):
     """No link to the job could be made."""
 
+    may_be_between_mothers = False
+
     def __init__(self, job: str, where: str, error: int, detail: str = "") -> None:
         reason = detail or (
             "it does not have the job's key" if error == EACCES else os.strerror(error)

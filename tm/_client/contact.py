@@ -85,6 +85,10 @@ def connect(job: str, timeout: float | None = None, task: int = 0) -> Connection
             # Another machine can tell that she has gone only once her lease has run out.
             if (last_sign := monotonic()) > since + (timeout or UNANSWERED_PATIENCE):
                 raise
+        except Unreachable as error:
+            # Until a successor listens, the record has the last one's address.
+            if not error.may_be_between_mothers or monotonic() > last_sign + SUCCESSION_PATIENCE:
+                raise
         except (HungUp, Orphaned):
             # A task's sister may hold its greeting for as long as mother superior is away.
             if monotonic() - began > SUCCESSION_PATIENCE:
@@ -134,7 +138,11 @@ def _connect_once(job: str, timeout: float | None, task: int) -> Connection:
         if connection := _by_socket(found, sockets_here(found), timeout, task, is_kept):
             return connection
         key = registry.key(found)
-    return by_tls(found, key, header["contact"], timeout, is_kept, task)
+    try:
+        return by_tls(found, key, header["contact"], timeout, is_kept, task)
+    except Unreachable as error:
+        error.may_be_between_mothers = is_kept
+        raise
 
 
 def connect_on_host(job: str) -> Connection:
