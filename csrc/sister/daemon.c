@@ -28,6 +28,8 @@ static void hear_signal(sister *self, int number) {
     } else if (number == SIGTERM && heeds_term) {
         self->is_signalled = true;
         self->signal = number;
+    } else if (number == SIGTERM) {
+        node_push(self->node, NEW_SENT_TERM(0), (blob){0});
     }
     /* At once, since a task that arrives in this turn would start only to be ended. */
     if (self->is_signalled) host_refuse_spawns(self->host);

@@ -109,10 +109,16 @@ class TestEveryScheduler(suite.LeavesNothing):
             TMPDIR=/ $PWD/moved a go >a.out &
             until [ -s a.out ]; do sleep 0.05; done
             {sys.executable} -c {shlex.quote(KILL_MOTHER)}; touch go; wait
-            tm kill ${bed.id_variable}
         """)
         assert lines_of(output) == printed("a")
         assert (bed.folder / "a.out").read_text() == f"{ROOTS}\n"
+
+    def test_a_command_that_sees_no_sister_waits_for_a_successor(self, bed):
+        output = bed.batch(f"""
+            tm run true; {sys.executable} -c {shlex.quote(KILL_MOTHER)}
+            TMPDIR=/ tm run -n 1 echo carried on
+        """)
+        assert output == "carried on\n"
 
     def test_pbs_own_library_prints_the_same(self, bed):
         if not getattr(bed, "is_real", False):

@@ -149,6 +149,10 @@ class Parting(Notice, tag=151):
     """The sister was sent TERM or has lost its keeper, and is ending its tasks. Then `Leaving`."""
 
 
+class SentTerm(Notice, tag=158):
+    """The sister was sent TERM, and carries on. The scheduler may be ending the job."""
+
+
 class Configure(Order, tag=152):
     """The body is the `HostSettings` for this host's tasks from now on. Its links keep theirs."""
 

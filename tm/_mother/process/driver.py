@@ -122,6 +122,11 @@ class Driver(threading.Thread):
         self._after_poll.append(then)
         self._woken.set()
 
+    def inquire(self) -> None:
+        """There is a sign that the scheduler is ending the job."""
+        self.cluster.inquire()
+        self._woken.set()
+
     def finish(self) -> None:
         """Has the cluster cleared away, after which the thread ends."""
         self._progress.is_given_up = True

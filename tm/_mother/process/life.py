@@ -43,6 +43,7 @@ from tm._mother.takeover.checkpointer import Checkpointer
 from tm._mother.takeover.saved import Roster, without_tasks
 from tm._native.core import Core
 from tm._wire.calls import Counters, EndJob, GetCounters, ReadLog
+from tm._wire.orders import SentTerm
 from tm._wire.schema import pack
 from tm._wire.takeover import Forgot
 from tm._wire.timing import Timing
@@ -120,6 +121,8 @@ class Life:
         )
         job, recovery = assembly.job, assembly.recovery
         self._serve(assembly)
+        # The launcher's messages, which tell of the allocation's end, went to the first of us.
+        job.origin.on_push[SentTerm] = lambda *_: self._driver.inquire()
         assert self._checkpointer and self._growing and recovery
         self._write_memo(job, history.roster)
         inheritance.free_checkpoints()

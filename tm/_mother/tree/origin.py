@@ -17,6 +17,7 @@ from tm._wire.orders import (
     Acknowledgement,
     Feed,
     LateAnswer,
+    SentTerm,
     ToClient,
     WantsAcknowledgement,
 )
@@ -72,7 +73,7 @@ class Origin:
             WantsAcknowledgement: self._on_asking,
             LateAnswer: self._on_late_answer,
             # Only a successor has a use for these.
-            **dict.fromkeys((Began, Remembered, Early, Forgot), lambda *_: None),
+            **dict.fromkeys((Began, Remembered, Early, Forgot, SentTerm), lambda *_: None),
         }
         self.term = term
         # A kept job puts a host's acknowledgement off until it has been recorded.
