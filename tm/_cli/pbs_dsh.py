@@ -41,7 +41,12 @@ def build() -> Parser:
     add = parser.add_argument
     add("-u", dest="per_host", action="store_true", help="one copy per host")
     add("-s", dest="serial", action="store_true", help="one copy at a time")
-    add("-o", dest="detach", action="store_true", help="do not wait; output goes to the job's log")
+    add(
+        "-o",
+        dest="detach",
+        action="store_true",
+        help="do not wait; output goes to the job's log and, in a job script, to its output",
+    )
     add("-v", dest="verbose", action="store_true", help="say where each copy runs and how it ends")
     add("--version", action="version", version=f"pbs_dsh (tm) {VERSION}")
     add("--help", action="help", help="show this help message and exit")
