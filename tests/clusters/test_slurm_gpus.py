@@ -104,6 +104,23 @@ class TestSlotsKeepTheirGpus(suite.LeavesNothing):
         """
         assert bed.batch(script, *ONE_EACH).split() == ["0,1", "2,3", "3", "0,1,2,3", "0,1,2,3"]
 
+    def test_while_other_launches_ask_for_gpus(self, bed):
+        script = """
+            show='echo $TM_HOST $CUDA_VISIBLE_DEVICES'
+            hold='touch held; until [ -e freed ]; do sleep 0.05; done'
+            tm run -n 1 sh -c "$show; $hold" >first &
+            until [ -e held ]; do sleep 0.05; done
+            tm run -n 1 --gpus-per-task 1 sh -c "$show"
+            tm run -n 1 --gpus-per-task 2 sh -c "$show"
+            echo "$show" | tm map -w n1 --gpus-per-task 0.5 2>/dev/null
+            touch freed; wait; cat first; rm held freed
+            tm run -n 1 --gpus-per-task 2 sh -c "$hold" &
+            until [ -e held ]; do sleep 0.05; done
+            tm run -n 1 sh -c "$show"; touch freed; wait
+        """
+        output = bed.batch(script, "-wn[1-2]", "--ntasks-per-node=2", "--gpus-per-task=1")
+        assert output.splitlines() == ["n1 1", "n2 0,1", "n1 1", "n1 0", "n2 0"]
+
     def test_unless_the_job_turns_binding_off(self, bed):
         output = bed.batch("tm run printenv CUDA_VISIBLE_DEVICES", *ONE_EACH, "--gpu-bind=none")
         assert output == "0,1,2,3\n" * 4

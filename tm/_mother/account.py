@@ -13,7 +13,7 @@ deeper work treats it as free. Otherwise the two could wait for each other for e
 from __future__ import annotations
 
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from itertools import chain, count, islice
 from typing import Protocol
 
@@ -32,7 +32,7 @@ HOSTS_COMPARED = 16
 TASKS_PER_DEVICE = 8
 
 
-# By host: the positions of slots that are better left alone.
+# By host: the positions of slots, or of GPUs, that are better left alone.
 InUse = Mapping[int, Collection[int]]
 
 
@@ -169,14 +169,18 @@ class Account:
                 return True
         return False
 
-    def room_for(self, host: int, need: Need) -> tuple[int, int]:
-        """For how many tasks the host has enough in all, and enough that is free."""
+    def room_for(self, host: int, need: Need, gpus: InUse) -> tuple[int, int]:
+        """For how many tasks the host has enough in all, and enough that is free beside `gpus`."""
         stock = self.stock(host)
-        return IDLE.room(stock, need, NOTHING), self._loads[host].room(stock, need, NOTHING)
+        load = self._loads[host].with_gpus(gpus.get(host, ()), stock)
+        return IDLE.room(stock, need, NOTHING), load.room(stock, need, NOTHING)
 
-    def grant(self, wish: Wish, in_use: InUse) -> Lease | None:
+    def leased_gpus(self, host: int) -> Set[int]:
+        return self._loads[host].gpus.keys()
+
+    def grant(self, wish: Wish, in_use: InUse, gpus: InUse) -> Lease | None:
         """If there is no room, the wish waits until it is granted or told to stop. Slots that are
-        `in_use` are taken last."""
+        `in_use`, and these `gpus`, are taken last."""
         self._wishes.add(wish)
         kept = self._kept_from(wish) if self._waiting else {}
         find = self._one_host if wish.need.tasks == 1 else self._fewest_hosts
@@ -185,18 +189,25 @@ class Account:
             self._waiting.setdefault(wish, self._returns)
             return None
         self.stop_waiting(wish)
-        holdings = [self._pick(wish, host, n, in_use.get(host, ())) for host, n in counts.items()]
+        holdings = [
+            self._pick(wish, host, n, in_use.get(host, ()), gpus) for host, n in counts.items()
+        ]
         return self._enter(Lease(holdings, wish.depth))
 
     def seize(
-        self, spans: Sequence[Span], need: Need, shares: Callable[[str, Sequence[int]], None]
+        self,
+        spans: Sequence[Span],
+        need: Need,
+        shares: Callable[[str, Sequence[int]], None],
+        gpus: InUse,
     ) -> Lease:
-        """For a launch that is placed already. `shares` hears what was not free, and where."""
+        """For a launch that is placed already. `shares` hears what was not free, and where.
+        These `gpus` are taken last."""
         counts: Counter[int] = Counter()
         for span in spans:
             counts.update(dict.fromkeys(range(span.first, span.end), share_of(span).count))
         holdings = [
-            self._loads[host].pick(host, (), need, tasks, self._stocks.get(host))
+            self._pick_devices(self._loads[host], host, (), need, tasks, gpus)
             for host, tasks in counts.items()
         ]
         lease = self._enter(Lease(holdings))
@@ -293,7 +304,9 @@ class Account:
                 return counts
         return _cover(rooms, wish.need.tasks)
 
-    def _pick(self, wish: Wish, host: int, tasks: int, in_use: Collection[int]) -> Holding:
+    def _pick(
+        self, wish: Wish, host: int, tasks: int, in_use: Collection[int], gpus: InUse
+    ) -> Holding:
         load, place = self._load(host, wish.depth), wish.places[host]
         among: Iterable[int] | None = place.positions or None
         if in_use:
@@ -302,7 +315,16 @@ class Account:
         slots = free(load.slots, tasks, among)
         if not wish.needs_stock:
             return Holding(host, slots)
-        return load.pick(host, slots, wish.need, tasks, self.stock(host))
+        return self._pick_devices(load, host, slots, wish.need, tasks, gpus)
+
+    def _pick_devices(
+        self, load: Load, host: int, slots: Sequence[int], need: Need, tasks: int, gpus: InUse
+    ) -> Holding:
+        if (stock := self._stocks.get(host)) and host in gpus:
+            fuller = load.with_gpus(gpus[host], stock)
+            if fuller.room(stock, Need(0, need.gpus, 0, 0), NOTHING) >= tasks:
+                load = fuller
+        return load.pick(host, slots, need, tasks, stock)
 
     def _kept_from(self, wish: Wish) -> dict[int, Need]:
         """By host: the amounts that are kept for those who have waited longer."""

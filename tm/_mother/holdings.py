@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from copy import copy
 from heapq import nsmallest
 from itertools import count, islice
 from math import ceil
@@ -59,6 +60,12 @@ class Load:
         _add(self.cpus, holding.cpus, sign)
         _add(self.gpus, holding.gpus, sign * holding.gpu_parts)
         self.memory += sign * holding.memory
+
+    def with_gpus(self, positions: Iterable[int], stock: Stock) -> Load:
+        """A copy in which these GPUs are taken too."""
+        load = copy(self)
+        load.gpus = self.gpus | {each % stock.gpus: WHOLE_GPU for each in positions if stock.gpus}
+        return load
 
     def room(self, stock: Stock, need: Need, kept: Need) -> int:
         """For how many tasks there is enough, beside the amounts that are `kept` for others."""

@@ -14,6 +14,7 @@ from tm._mother.holdings import Lease
 from tm._mother.job import Job, leftovers_in
 from tm._mother.launches.countdown import Countdown
 from tm._mother.launches.failures import why_not_started
+from tm._mother.occupancy import slot_gpus
 from tm._mother.tree.origin import Gather
 from tm._mother.tree.routes import restrict
 from tm._wire.calls import Outcome
@@ -102,7 +103,8 @@ class Launch:
         if command is None:
             self.descriptor = HELPER_LAUNCH
         if not self.lease and (need := self.rules.need):
-            self.lease = job.account.seize(self.spans, need, self.has_to_share)
+            taken = slot_gpus(job, job.tasks.owners, parent)
+            self.lease = job.account.seize(self.spans, need, self.has_to_share, taken)
         self.scatter(Spawn(self.base, self.size, credit_for(self.size), None), body, eager)
         # The hosts can be at work while we fill in the table.
         job.network.flush()

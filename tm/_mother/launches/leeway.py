@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from tm._mother.job import Job
-from tm._mother.occupancy import Occupancy, occupancy
+from tm._mother.occupancy import Occupancy, occupancy, share, slot_gpus
 from tm._wire.calls import Leeway, RunLaunch
 from tm._wire.launch import Program
 from tm._wire.placement import all_tasks, is_output_own, over_slots, spans_for
@@ -34,7 +34,7 @@ def moved(job: Job, asked: RunLaunch, body: Body, caller: int) -> tuple[RunLaunc
     wanted = list(dict.fromkeys((host, slot) for _, host, slot in sorted(all_tasks(asked.spans))))
     if not asked.rules.need and not any(host in busy for host, _ in wanted):
         return None
-    offers = _Offers(job, asked, leeway, busy)
+    offers = _Offers(job, asked, leeway, busy, caller)
     before = offers.costs(wanted)
     if max(before) == FREE:
         return None
@@ -58,11 +58,14 @@ def moved(job: Job, asked: RunLaunch, body: Body, caller: int) -> tuple[RunLaunc
 
 
 class _Offers:
-    def __init__(self, job: Job, asked: RunLaunch, leeway: Leeway, busy: Occupancy) -> None:
-        self._account = job.account
+    def __init__(
+        self, job: Job, asked: RunLaunch, leeway: Leeway, busy: Occupancy, caller: int
+    ) -> None:
+        self._job, self._account = job, job.account
         self._need = asked.rules.need
         self._leeway = leeway
         self._busy = busy
+        self._gpus = slot_gpus(job, job.tasks.owners, caller) if self._need else {}
         self._slots: dict[int, dict[int, int]] = defaultdict(dict)  # by host and slot: its place
         for place, host, slot in all_tasks(leeway.slots):
             self._slots[host][slot] = place
@@ -73,12 +76,15 @@ class _Offers:
         uses = Counter({slot: busy[slot] for slot in slots})
         for _ in range(busy.total() - uses.total() if slots else 0):
             uses[min(uses, key=uses.__getitem__)] += 1
+        if not (self._need and self._need.gpus) and (leased := self._account.leased_gpus(host)):
+            # Our task would get its slot's GPUs, which a task on another slot has asked for.
+            uses |= Counter(slot for slot in slots if not leased.isdisjoint(share(self._job, slot)))
         return uses
 
     def _costs(self, host: int, uses: Sequence[int]) -> list[Cost]:
         if not self._need:
             return [(False, False, use) for use in uses]
-        most, free = self._account.room_for(host, self._need)
+        most, free = self._account.room_for(host, self._need, self._gpus)
         return [(ours >= most, ours >= free, use) for ours, use in enumerate(uses)]
 
     def costs(self, places: Sequence[tuple[int, int]]) -> list[Cost]:

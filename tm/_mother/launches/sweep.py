@@ -13,6 +13,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from tm._launch.checks import machine
+from tm._mother.account import InUse
 from tm._mother.clients import Caller
 from tm._mother.facts import OWNED, Descriptor
 from tm._mother.holdings import Lease
@@ -22,7 +23,7 @@ from tm._mother.launches.backlog import Backlog, Line
 from tm._mother.launches.launch import Launch
 from tm._mother.launches.runs import Credits
 from tm._mother.launches.unlogged import Unlogged
-from tm._mother.occupancy import occupancy
+from tm._mother.occupancy import occupancy, slot_gpus
 from tm._mother.tree.origin import Gather, one_host
 from tm._wire.calls import (
     ItemEnd,
@@ -92,6 +93,7 @@ class Sweep:
         self._slots = 0
         # By host: the positions of the slots on which launches other than sweeps have tasks.
         self._in_use: dict[int, set[int]] = {}
+        self._slot_gpus: InUse = {}  # what those tasks have through their slots
         self._runs_seen = -1
         self._turns = 1  # how many items a slot is given at a time
         self._round_trip = 0.0  # a running mean, in seconds
@@ -213,7 +215,9 @@ class Sweep:
         if self._runs_seen != self._job.account.run_changes:
             self._look_at_runs()
         for line, wish in self._backlog.waiting():
-            if not self._ending and (lease := self._job.account.grant(wish, self._in_use)):
+            if not self._ending and (
+                lease := self._job.account.grant(wish, self._in_use, self._slot_gpus)
+            ):
                 self.start(line, lease)
                 return True
         return False
@@ -222,8 +226,9 @@ class Sweep:
         job, self._in_use = self._job, {}
         self._runs_seen = job.account.run_changes
         runs = (it for it in job.work if isinstance(it, Launch) and not it.is_item)
-        busy = occupancy(job, (task for run in runs for task in run.running), self.parent)
-        for host, slots in busy.items():
+        tasks = [task for run in runs for task in run.running]
+        self._slot_gpus = slot_gpus(job, tasks, self.parent)
+        for host, slots in occupancy(job, tasks, self.parent).items():
             if place := self._backlog.places.get(host):
                 self._in_use[host] = {
                     at for at in range(place.width) if slot_at(place, at) in slots

@@ -276,7 +276,9 @@ class Recovery:
         if saved.deadline is not None:
             left = saved.deadline - self._wall_clock()
         if need := launch.rules.need:
-            launch.lease = self._job.account.seize(self._places(launch), need, launch.has_to_share)
+            launch.lease = self._job.account.seize(
+                self._places(launch), need, launch.has_to_share, {}
+            )
         if self._plan.failures:
             launch.failed()
         table, errors = self._job.table, self._job.tasks.errors
