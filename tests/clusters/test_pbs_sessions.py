@@ -178,6 +178,16 @@ class TestSuspension(LeavesNothing):
             assert client.communicate(timeout=bed.patience) == ("", "")
             assert client.returncode == 0
 
+    def test_tm_kill_releases_a_suspended_job(self, bed, name):
+        job, handle = submit(bed, "./probe", name)
+        await_probes(bed, name)
+        bed.run("qsig", "-s", "suspend", handle)
+        bed.until(lambda: states_of_probes(bed) == [psutil.STATUS_STOPPED] * 2)
+        bed.tm("kill", job)
+        assert states_of_probes(bed) == []
+        assert bed.record(job)["state"] == "killed"
+        bed.until(lambda: bed.attributes(handle)["job_state"] == "F")
+
 
 class TestAccounting(LeavesNothing):
     def test_the_tasks_of_every_host_are_counted(self, bed):

@@ -51,6 +51,8 @@ class Closing:
     def watch(self, job: Job, growing: Growing) -> None:
         self._job, self._growing = job, growing
         job.on_end.append(lambda _: self.is_over.set())
+        if self._charge.is_batch_script:
+            self._driver.is_allocation_spent = lambda: job.ending is not None
 
     # The causes
 

@@ -104,6 +104,9 @@ class Driver(threading.Thread):
         # While she reaches no host, the scheduler is asked whether it has suspended them.
         self.is_cut_off = False
         self.is_suspended = False
+        # Whether the allocation was made for this job, and the job is ending.
+        self.is_allocation_spent: Callable[[], bool] = lambda: False
+        self._has_cancelled = False
         self._is_resumed = False
         self._job = job
         self.key = key
@@ -174,5 +177,11 @@ class Driver(threading.Thread):
         if is_suspended != self.is_suspended:
             self.is_suspended = is_suspended
             self._inbox.post(lambda listener: listener.on_suspension(is_suspended))
+        handle = self._progress.writer.header.get("handle")
+        if is_suspended and handle and not self._has_cancelled and self.is_allocation_spent():
+            # Stopped sisters end no task, and a stopped script would keep its place for ever.
+            with contextlib.suppress(TMError):
+                self.cluster.cancel(handle)
+                self._has_cancelled = True
         if then:
             self._inbox.post(lambda _: then())
