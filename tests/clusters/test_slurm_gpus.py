@@ -14,6 +14,8 @@ REQUESTS = [
     "-N2 --ntasks-per-node=2 --gpus-per-task=2",
     "-N2 -n5 --gpus-per-task=1",
     "-N2 --ntasks-per-node=2 --gpus-per-task=1 --exclusive",
+    "-N2 -n2 --gpus-per-task=1 --gpu-bind=closest --exclusive",
+    "-N1 -n1 --gpus-per-task=2 --gpu-bind=closest --exclusive",
     "-N2 --ntasks-per-node=2 --gpus=8",
     "-N2 --ntasks-per-node=2 --gpus=6",
     "-N2 --ntasks-per-node=2 --gpus-per-node=3",

@@ -102,7 +102,7 @@ def _ask_srun(
     group = [] if component.group is None else [f"--het-group={component.group}"]
     srun = ["srun", *_PROBE_OPTIONS, *group, f"--gpu-bind=verbose,{binding}"]
     env = {name: text for name, text in os.environ.items() if not _DIVERTING.fullmatch(name)}
-    command = ["/bin/sh", "-c", 'echo "$SLURMD_NODENAME"']
+    command = ["/bin/sh", "-c", 'echo "$SLURMD_NODENAME $SLURM_STEP_GPUS"']
     result = batch.ask([*srun, "--immediate", *command], env=env)
     # Another step is in the way. Under --overlap, Slurm 22.05 can get `single` wrong.
     if not result.stdout and "single" not in binding:
@@ -125,11 +125,12 @@ def shares_shown(description: str, stdout: str, stderr: str) -> dict[str, list[l
         for name, _ in hostlist.parse(nodes)
     }
     masks = {int(task): int(a, 16) & int(b, 16) for task, a, b in _BOUND.findall(stderr)}
-    places = {int(task): node for task, node in re.findall(r"^ *(\d+): (\S+)$", stdout, re.M)}
+    shown = re.findall(r"^ *(\d+): (\S+) ([\d,]*)$", stdout, re.M)
     found: dict[str, list[list[int]]] = {}
-    for task, node in sorted(places.items()):
-        # A step's only task is not bound, and says nothing.
-        if mask := masks.get(task, 0 if len(places) > 1 else -1):
+    for task, node, of_step in sorted(shown, key=lambda line: int(line[0])):
+        # A node's only task is not bound, and says nothing. It has what its step has there.
+        unbound = sum(1 << int(index) for index in re.findall(r"\d+", of_step))
+        if mask := masks.get(int(task), unbound):
             indexes = enumerate(indexes_of.get(node, ()))
             found.setdefault(node, []).append([at for at, index in indexes if mask >> index & 1])
     return found
