@@ -47,6 +47,7 @@ tm.tm_obit(tm.tm_poll().value)
 sys.exit(tm.tm_poll().value)
 """
 OWNER = "import sys, tm; tm.connect().run(sys.argv[1:])"
+STARTER = "import sys, tm; job = tm.start(); job.run(sys.argv[1:])"
 TWO = ("p1.bed", "p2.bed")
 TIMEOUT = ("--host-timeout", "3")
 
@@ -54,6 +55,7 @@ TIMEOUT = ("--host-timeout", "3")
 @pytest.fixture(scope="module")
 def bed(openpbs_bed):
     programs = {"probe": PROBE, "burner": BURNER, "on-a-terminal": ON_A_TERMINAL}
+    programs["starter"] = STARTER
     for name, text in (programs | {"by-the-tm-calls": BY_THE_TM_CALLS, "owner": OWNER}).items():
         path = openpbs_bed.folder / name
         path.write_text(f"#!{sys.executable}\n{text}")
@@ -207,7 +209,7 @@ class TestAccounting(LeavesNothing):
 
 
 class TestSignals(LeavesNothing):
-    @pytest.mark.parametrize("start", ["tm run", "tm run true; ./owner", None])
+    @pytest.mark.parametrize("start", ["tm run", "tm run true; ./owner", "./starter", None])
     def test_qdel_is_one_term_and_time_to_save(self, bed, name, start):
         if start:
             handle = start_script(bed, f"{start} ./probe {name}")

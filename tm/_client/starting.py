@@ -92,7 +92,7 @@ class NewJob:
         allocation = _clusters.allocation()
         is_in_pbs = bool(allocation and allocation[0] == where.cluster == "pbs")
         self._mother = mother or MotherProcess(
-            attached, bare_hosts and where.cluster == "local", is_in_pbs and not attached
+            attached, bare_hosts and where.cluster == "local", is_in_pbs
         )
         self._channel = self._mother.channel
         try:

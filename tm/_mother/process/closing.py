@@ -27,6 +27,8 @@ from tm._wire.status import ABANDONED_GRACE, EXIT_FAILURE, EXIT_KILLED, LOST
 from tm._wire.timing import Timing
 
 MOST_STUCK_NAMED = 10
+# From the scheduler's TERM to an owner until ours has been passed on to us.
+TERMS_LAG = 0.5
 
 
 class Closing:
@@ -63,7 +65,17 @@ class Closing:
 
     def on_unwanted(self, reason: str | None) -> None:
         self._recorder.hurry()
-        self._end("killed", EXIT_KILLED, reason, ABANDONED_GRACE)
+
+        def end() -> None:
+            if not self._told:
+                self._end("killed", EXIT_KILLED, reason, ABANDONED_GRACE)
+
+        # If the scheduler's TERM has ended the owner, the tasks are due the scheduler's grace.
+        job = self._job
+        if job and job.tasks.owners and self._cluster.sent_term and self._progress.creator.is_owner:
+            job.network.call_later(TERMS_LAG, end)
+        else:
+            end()
 
     def on_scheduler_ended(self, ended: Ended) -> None:
         if self._has_moved_on():

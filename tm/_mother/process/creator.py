@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import select
 import signal
@@ -18,12 +19,15 @@ CHECKPOINT_SIGNALS = (signal.SIGUSR1, signal.SIGUSR2)
 
 
 class Creator:
-    def __init__(self, channel: Channel | None, owner: int | None, inbox: Inbox) -> None:
+    def __init__(
+        self, channel: Channel | None, owner: int | None, inbox: Inbox, owned: int = 0
+    ) -> None:
+        """`owned` is the owner's child: this process, or the parent that it has left behind."""
         # Why the job is no longer wanted, once it is not.
         self.gone: str | None = None
         self.is_owner = owner is not None
         self._channel = channel
-        self._owner = owner
+        self._owner, self._owned = owner, owned
         self._inbox = inbox
         self._sending = threading.Lock()
         for number in ENDING_SIGNALS + CHECKPOINT_SIGNALS:
@@ -46,11 +50,21 @@ class Creator:
     def _watch(self, channel: Channel) -> None:
         # A child that the owner forked holds the channel open, so look at our parent too.
         while not select.select([channel], [], [], 0.5)[0]:
-            if self._owner and os.getppid() != self._owner:
-                break
+            with contextlib.suppress(OSError):  # The next look will tell.
+                if self._owner and _parent_of(self._owned) != self._owner:
+                    break
         else:
             if isinstance(channel.receive(), Release):
                 self._channel = None
                 return
         self.gone = self.gone or "the process that owned it has gone"
         self._inbox.post(lambda listener: listener.on_unwanted(self.gone))
+
+
+def _parent_of(pid: int) -> int | None:
+    if pid == os.getpid():
+        return os.getppid()
+    if pid != os.getppid():
+        return None
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        return int(file.read().rpartition(b")")[2].split()[1])

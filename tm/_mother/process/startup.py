@@ -39,6 +39,9 @@ def serve(handed_over: str | None) -> NoReturn:
             os._exit(0)
         order = received
     where, failures, memo = Where.read(order.where), None, None
+    allocation = _clusters.allocation()
+    is_in_pbs = bool(allocation and allocation[0] == where.cluster == "pbs")
+    owned = os.getpid()
     with _telling_of_limits(channel):
         # A job without an owner outlives its creator, so it must not stay that process's child.
         if channel and not order.owner and os.fork():
@@ -48,9 +51,9 @@ def serve(handed_over: str | None) -> NoReturn:
 
             memo = Memo()
             failures = keeper.keep(where.host_timeout, partial(_let_go_of_creator, channel))
-        elif handed_over and where.cluster == "pbs":
+        elif is_in_pbs:
             keeper.stay_behind()
-        if where.cluster == "pbs" and (memo or handed_over):
+        if is_in_pbs:
             # Her parent stays in PBS's session, to hear its signals. Outside it she answers her
             # clients while the job is suspended, and outlives PBS's KILL to record the end.
             os.setsid()
@@ -62,7 +65,7 @@ def serve(handed_over: str | None) -> NoReturn:
         succeed(order.id, failures, memo)
     with _telling_of_limits(channel):
         inbox = Inbox()
-        creator = Creator(channel, order.owner, inbox)
+        creator = Creator(channel, order.owner, inbox, owned)
     try:
         with open_registry() as registry:
             if handed_over:
