@@ -260,7 +260,7 @@ pmix_service *pmix_open(launch *owner, const msg_world *world, int64_t own_host)
                            .own_host = own_host};
     buffer_print(&self->folder, "%s/pmix-%lld%c", owner->host->folder, (long long)owner->base, 0);
     buffer_append_slice(&self->name, world->pmix_name);
-    buffer_append_slice(&self->mapping, world->whole_mapping);
+    buffer_append_slice(&self->mapping, world->mapping);
     wire_list hosts = world->hosts;
     for (msg_range range; next_range(&hosts, &range);)
         buffer_append(&self->hosts, &range, sizeof range);

@@ -86,7 +86,8 @@ def test_eight_ranks_on_four_hosts_are_one_world(bed, job, mpi):
 @pytest.mark.parametrize("lines", ["h1 h2 h1 h2", "h2 h1 h1 h3 h2"])
 def test_ranks_are_in_hydras_order_and_know_their_neighbours(bed, job, mpi, lines):
     (bed.folder / "hosts").write_text(lines.replace(" ", "\n"))
-    show = "echo $PMI_RANK $MPIR_CVAR_CH3_INTERFACE_HOSTNAME"
+    # hydra dies of SIGPIPE if rank 0 has gone before its stdin ends.
+    show = "echo $PMI_RANK $MPIR_CVAR_CH3_INTERFACE_HOSTNAME; [ $PMI_RANK != 0 ] || cat"
     hydras = bed.run("mpiexec.hydra", "-launcher", "fork", "-f", "hosts", "sh", "-c", show).stdout
     hosts = [line.split()[1] for line in sorted(hydras.splitlines())]
     assert results(bed.run(*launch(job, "--hostfile", "hosts", f"./{mpi}")).stdout) == [

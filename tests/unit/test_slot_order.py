@@ -10,7 +10,7 @@ from tm._launch.spec import Spec
 from tm._wire.calls import JobSettings
 from tm._wire.launch import GpuRun, GpuShare
 from tm._wire.numbering import Numbering, in_turn, order_of, renumbered_gpus
-from tm._wire.placement import all_tasks, first_round, process_mapping, spans_for, tasks_on
+from tm._wire.placement import all_tasks, process_mapping, spans_for, tasks_on
 
 
 def layout(widths, lines=()):
@@ -92,14 +92,14 @@ def test_slots_keep_their_gpus_under_other_numbers():
 @pytest.mark.parametrize(
     ("hosts", "mapping"),
     [
-        ([0, 1, 2] * 200, "(vector,(0,3,1))"),
-        ([0, 0, 1, 1, 0, 0, 1], "(vector,(0,2,2))"),
+        ([0, 1, 2] * 2, "(vector,(0,3,1),(0,3,1))"),
+        ([0, 0, 1, 1, 0, 0, 1], "(vector,(0,2,2),(0,1,2),(1,1,1))"),
         ([0, 0, 1, 1], "(vector,(0,2,2))"),
         ([0, 1, 0, 0], "(vector,(0,2,1),(0,1,2))"),
     ],
 )
-def test_a_mapping_that_repeats_is_given_once(hosts, mapping):
-    assert process_mapping(first_round(hosts)) == mapping
+def test_a_mapping_has_every_rank(hosts, mapping):
+    assert process_mapping(hosts) == mapping
 
 
 @pytest.mark.parametrize(

@@ -103,8 +103,6 @@ class World(Record):
     pmix_name: str
     # The hosts share their CPUs, as those of `local` do.
     is_on_one_machine: bool
-    # The `mapping` with its repeats written out.
-    whole_mapping: str = ""
 
 
 class Options(Record):

@@ -147,16 +147,9 @@ def is_output_own(pattern: bytes, size: int, one_per_host: bool) -> bool:
     return b"{rank}" in pattern or (b"{host}" in pattern and one_per_host) or size == 1
 
 
-def first_round(hosts: Sequence[int]) -> Sequence[int]:
-    """Of each rank's host: as little as repeats to give them all, if ranks come back to a host."""
-    back = (at for at in range(1, len(hosts)) if hosts[at] == hosts[0] != hosts[at - 1])
-    length = next(back, 0)
-    return hosts[:length] if length and hosts[length:] == hosts[:-length] else hosts
-
-
 def process_mapping(hosts: Iterable[int]) -> str:
     """From each rank's host: PMI's `(vector,(first host,hosts,ranks on each),...)`, with hosts
-    numbered as met."""
+    numbered as met. Rounds are written out, as Intel's MPI does not repeat a short mapping."""
     from itertools import groupby
 
     numbers: dict[int, int] = {}

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from tm._mother.job import Job
 from tm._variables import WORLD_PREFIX
 from tm._wire.launch import Program, Range, Rules, World
-from tm._wire.placement import first_round, process_mapping
+from tm._wire.placement import process_mapping
 
 PMI1 = {
     "PMI_RANK": "{rank}",
@@ -79,13 +79,12 @@ def with_world(
     sizes = Counter(hosts)
     world = World(
         _ranges(list(sizes)),
-        process_mapping(first_round(hosts)),
+        process_mapping(hosts),
         rules.mpi in ("auto", "pmi1"),
         rules.mpi in ("auto", "pmix"),
         # libpmix believes any user id that a client claims, so strangers must not guess this.
         WORLD_PREFIX + os.urandom(16).hex(),
         job.settings.cluster == "local" and len(sizes) > 1,
-        process_mapping(hosts),
     )
     # From the weakest: the host's own variables replace the first, and `-e` the second.
     defaults: Variables = {}
