@@ -85,4 +85,6 @@ def module_argv(module: str, python: str | None = None) -> list[str]:
     library = os.path.dirname(os.__file__)
     folders = [os.path.abspath(each) for each in sys.path if each and each != os.curdir]
     folders.sort(key=lambda each: each != library and not each.endswith("/lib-dynload"))
-    return [sys.executable, "-S", "-c", f"import sys; sys.path = {[*folders, root]!r}; {run}"]
+    # Without -P, Python 3.13.0 cannot import `socket` in a directory that has been deleted.
+    flags = "-SP" if sys.version_info >= (3, 11) else "-S"
+    return [sys.executable, flags, "-c", f"import sys; sys.path = {[*folders, root]!r}; {run}"]
