@@ -17,31 +17,20 @@ import tm.aio
 from tests import faults
 from tests.everyday import Shell, lines
 from tests.support import PATIENCE, until
+from tests.system import test_sweeps
 from tests.system.test_sweeps import entries, table
 
 SAMPLE = Path(__file__).parent.parent / "samples" / "joblog-release-1"
 RESUME = ("--joblog", "log", "--resume")
 TABLE = (*RESUME, "--results", "done.csv")
 WAIT = "until test -e go; do sleep 0.01; done"
+# These fixtures use this module's `shell`.
+job, sweep = test_sweeps.job, test_sweeps.sweep
 
 
 @pytest.fixture(scope="module")
 def shell(shared_world):
     return Shell(shared_world, "-N", 2, "--slots", 2)
-
-
-@pytest.fixture
-def job(shell, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-    for name, value in shell.world.variables.items():
-        monkeypatch.setenv(name, value)
-    with tm.connect(shell.id) as connected:
-        yield connected
-
-
-@pytest.fixture
-def sweep(shell, tmp_path):
-    return lambda *words, **options: shell.call("tm", "map", *words, cwd=tmp_path, **options)
 
 
 def column(folder, *names):

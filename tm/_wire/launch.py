@@ -96,7 +96,7 @@ class World(Record):
 
     # Its hosts, in the order of their first ranks.
     hosts: Sequence[Range]
-    # As PMI's `PMI_process_mapping`, which repeats until every rank has a host.
+    # As PMI's `PMI_process_mapping`.
     mapping: str
     has_pmi1: bool
     has_pmix: bool
