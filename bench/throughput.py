@@ -17,35 +17,29 @@ SLOTS = 4 * CORES
 
 
 def shell_map(results: Results) -> None:
-    count = 5000
+    # tm starts the first kind of line without a shell, and gives the second to bash.
+    _race_lines(results, "5,000 plain lines", "/bin/true", "/bin/sh")
+    _race_lines(results, "5,000 lines that need bash", "/bin/true &>/dev/null", "/bin/bash")
+
+
+def _race_lines(results: Results, title: str, line: str, shell: str) -> None:
+    count, slots = 5000, str(SLOTS)
     with tempfile.NamedTemporaryFile("w") as lines:
-        lines.write("/bin/true\n" * count)
+        lines.write(f"{line}\n" * count)
         lines.flush()
         commands = {
-            "tm map, cold": ["tm", "map", "--cluster", "local", "--slots", str(SLOTS), lines.name],
-            "xargs": [
-                "xargs",
-                "-a",
-                lines.name,
-                "-d",
-                "\n",
-                "-n",
-                "1",
-                "-P",
-                str(SLOTS),
-                "sh",
-                "-c",
-            ],
-            "parallel": ["parallel", "--plain", "-j", str(SLOTS), "-a", lines.name],
+            "tm map, cold": ["tm", "map", "--cluster", "local", "--slots", slots, lines.name],
+            "xargs": ["xargs", "-a", lines.name, "-d", "\n", "-n", "1", "-P", slots, shell, "-c"],
+            "parallel": ["parallel", "--plain", "-j", slots, "-a", lines.name],
         }
-        env = os.environ | {"PARALLEL_SHELL": "/bin/sh"}
+        env = os.environ | {"PARALLEL_SHELL": shell}
         contenders = {
             name: command(argv, count, env=env)
             for name, argv in commands.items()
             if peers.installed(argv[0])
         }
-        medians = results.race("5,000 shell lines", contenders, 3)
-    work = "`tm map`, 5,000 shell lines"
+        medians = results.race(title, contenders, 3)
+    work = f"`tm map`, {title}"
     results.hold(
         work, ratio(medians, "parallel", "tm map, cold"), "at least", 3, "x faster than parallel"
     )
