@@ -2,7 +2,7 @@
 
 import re
 
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tm._limits import MAX_LINE
@@ -59,6 +59,8 @@ def test_one_tasks_output_is_unchanged(pieces, unbuffered):
 
 
 @given(writes([b"\n", b"\r"]))
+@example([(0, 1, b"a"), (1, 1, b"\r\nb\r")])
+@example([(0, 1, b"a"), (1, 1, b"\r\nb\r"), (1, 1, b"b")])
 def test_ended_lines_are_never_mixed(pieces):
     for shown in merge(pieces).values():
         *ended, _ = re.split(rb"[\r\n]", shown)

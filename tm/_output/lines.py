@@ -51,6 +51,7 @@ class Lines:
         self._spool = Spool()
         self._held: dict[Source, Kept] = {}
         self._held_since: dict[Source, float] = {}  # on terminals only
+        self._awaiting_newline: set[Source] = set()  # What they hold may end in half a CRLF.
         self._time_writing = 0.0
         shared = Cursor()
         self._cursors = {stream: shared if stream in terminals else Cursor() for stream in (1, 2)}
@@ -66,6 +67,7 @@ class Lines:
         if self._unbuffered:
             self._emit(source, data)
             return
+        self._stop_awaiting(source)
         end = data.rfind(b"\n") + 1
         # A last carriage return shows a progress bar, unless this task ends its lines with CRLF.
         if (last := data.rfind(b"\r", end) + 1) and not (last == len(data) and b"\r\n" in data):
@@ -75,6 +77,13 @@ class Lines:
             self._emit(source, data[:end])
         if end < len(data):
             self._hold(source, data[end:])
+            if data.endswith(b"\r"):
+                self._awaiting_newline.add(source)
+
+    def _stop_awaiting(self, source: Source) -> None:
+        if source in self._awaiting_newline:
+            self._awaiting_newline.remove(source)
+            self._release(source)
 
     def _hold(self, source: Source, data: bytes) -> None:
         if not (held := self._held.get(source)):
@@ -164,6 +173,9 @@ class Lines:
     def end(self, task: int, now: bool = False) -> None:
         """Without labels an unterminated last line waits for `close`, unless `now`, so that
         it does not run into another task's line."""
+        if self._awaiting_newline:
+            self._stop_awaiting((task, 1))
+            self._stop_awaiting((task, 2))
         for stream in (1, 2) if self._label or now else ():
             source, cursor = (task, stream), self._cursors[stream]
             self._release(source)
