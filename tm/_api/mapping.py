@@ -102,7 +102,7 @@ class Mapping:
         self,
         *,
         retries: int = 0,
-        retry_delay: float | None = None,
+        retry_delay: float | str | None = None,
         max_host_failures: int | None = None,
         tasks_per_item: int | None = None,
         joblog: Word | None = None,

@@ -55,7 +55,7 @@ FIRST_WINDOW = 16
 LOGGED_INTERVAL = 0.02
 
 
-def retry_policy(retries: int, delay: float | None, host_failures: int | None) -> Retries:
+def retry_policy(retries: int, delay: float | str | None, host_failures: int | None) -> Retries:
     limit = checks.count("the number of failures on a host", host_failures, 1 << 30, least=0)
     return Retries(
         checks.count("the number of retries", retries, 1 << 30, least=0) or 0,
