@@ -146,9 +146,15 @@ class Bed:
     def until(self, condition):
         return until(condition, self.patience)
 
-    @contextmanager
     def up(self, *where):
-        job = self.tm("up", *where).stdout.strip()
+        return self._job("up", *where)
+
+    def submitted(self, *words):
+        return self._job("submit", *words)
+
+    @contextmanager
+    def _job(self, *command):
+        job = self.tm(*command).stdout.strip()
         try:
             yield job
         finally:

@@ -31,11 +31,8 @@ def away(bed, hosts):
 
 @contextlib.contextmanager
 def submitted(bed, *words, count=3):
-    job = bed.tm("submit", *bed.where(count), "--host-timeout", "3", *words).stdout.strip()
-    try:
+    with bed.submitted(*bed.where(count), "--host-timeout", "3", *words) as job:
         yield job, bed.hosts[:count]
-    finally:
-        bed.tm("kill", job, "--grace", "0")
 
 
 def await_gates(bed, job, count):

@@ -1,7 +1,7 @@
 """A host that the job has given up ends its tasks, and `tm kill` says if it cannot tell that."""
 
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 
 import pytest
 
@@ -51,15 +51,6 @@ def options(bed, count, transport="ssh"):
     return [*bed.where(count), "--transport", transport, "--host-timeout", str(TIMEOUT)]
 
 
-@contextmanager
-def submitted(bed, *words):
-    job = bed.tm("submit", *words).stdout.strip()
-    try:
-        yield job
-    finally:
-        bed.tm("kill", job, "--grace", "0")
-
-
 def dismissers(bed):
     found = bed.everything_running()
     return [each for each in found if "process.dismisser" in " ".join(each.cmdline())]
@@ -69,7 +60,7 @@ class TestGivenUp(LeavesNothing):
     @pytest.mark.parametrize("transport", ["ssh", "tcp"])
     def test_a_rank_has_ended_before_it_starts_on_a_spare(self, bed, transport):
         restart = ("--spares", "1", "--max-restarts", "1", "sh", "-c", HEARTBEAT)
-        with submitted(bed, *options(bed, 3, transport), *restart) as job:
+        with bed.submitted(*options(bed, 3, transport), *restart) as job:
             bed.until(lambda: len(beats(bed)) == 2)
             with bed.cut_off("h2"):
                 # Without a parent among the hosts it cannot know, and has to be told.
@@ -99,7 +90,7 @@ class TestGivenUp(LeavesNothing):
             assert [last < retried_at for _, _, last in found.values()] == [True]
 
     def test_kill_names_the_host_and_a_second_kill_tries_again(self, bed):
-        with submitted(bed, *options(bed, 2), "sh", "-c", HEARTBEAT) as job:
+        with bed.submitted(*options(bed, 2), "sh", "-c", HEARTBEAT) as job:
             bed.until(lambda: len(beats(bed)) == 2)
             with bed.cut_off("h2", "reject"):
                 bed.until(lambda: state(bed, job, "h2") == "lost")
@@ -114,7 +105,7 @@ class TestGivenUp(LeavesNothing):
             assert bed.tm("kill", job).stderr == ""
 
     def test_shrink_names_a_host_until_it_has_confirmed(self, bed):
-        with submitted(bed, *options(bed, 2), "sh", "-c", HEARTBEAT) as job:
+        with bed.submitted(*options(bed, 2), "sh", "-c", HEARTBEAT) as job:
             bed.until(lambda: len(beats(bed)) == 2)
             shrink = ("shrink", job, "-w", "h2", "--now")
             with bed.cut_off("h2", "reject"):
@@ -124,14 +115,14 @@ class TestGivenUp(LeavesNothing):
             assert "sh" not in bed.running_on("h2")
 
     def test_kill_names_every_host_if_she_reaches_none(self, bed):
-        with submitted(bed, *options(bed, 2, "auto"), "sh", "-c", HEARTBEAT) as job:
+        with bed.submitted(*options(bed, 2, "auto"), "sh", "-c", HEARTBEAT) as job:
             bed.until(lambda: len(beats(bed)) == 2)
             with bed.cut_off("h1"), bed.cut_off("h2"):
                 assert "cannot reach h[1-2]" in bed.tm("kill", job, status=255).stderr
             bed.until(lambda: runs_nothing(bed, "h1") and runs_nothing(bed, "h2"))
 
     def test_a_host_is_told_after_the_job_has_ended_by_itself(self, bed):
-        with submitted(bed, *options(bed, 2), "sh", "-c", ON_H2_ONLY) as job:
+        with bed.submitted(*options(bed, 2), "sh", "-c", ON_H2_ONLY) as job:
             bed.until(lambda: beats(bed))
             with bed.cut_off("h2", "reject"):
                 assert "h2 could not be told" in bed.tm("wait", job, status=255).stderr
@@ -149,7 +140,7 @@ class TestGivenUp(LeavesNothing):
             for host in bed.hosts[:3]:
                 stack.enter_context(bed.only_ssh(host, verdict))
             words = (*options(bed, 3, "auto"), "--fail-fast", "sh", "-c", HEARTBEAT)
-            job = stack.enter_context(submitted(bed, *words))
+            job = stack.enter_context(bed.submitted(*words))
             with ExitStack() as away:
                 for host in bed.hosts[:3]:
                     rules = (f"ip saddr {CLIENT} drop", f"ip daddr {CLIENT} drop")
