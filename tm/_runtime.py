@@ -44,6 +44,12 @@ def is_private(path: str) -> bool:
     return status.st_uid == os.geteuid() and S_ISDIR(status.st_mode) and not status.st_mode & 0o077
 
 
+def process_stat(pid: int) -> list[str]:
+    """The fields of /proc/PID/stat after the name, which may hold anything: state, parent, ..."""
+    with open(f"/proc/{pid}/stat", "rb") as file:
+        return file.read().rpartition(b")")[2].decode().split()
+
+
 def first_environment(pid: int | str) -> dict[bytes, bytes]:
     """What a process was started with. `pid` may be "self"."""
     with open(f"/proc/{pid}/environ", "rb") as file:

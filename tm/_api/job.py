@@ -19,7 +19,6 @@ from tm._client.naming import default_job
 from tm._client.starting import NewJob
 from tm._client.where import make_where, take_where_keywords
 from tm._errors import TM_ENOTCONNECTED, TMError
-from tm._launch import checks
 from tm._launch.spec import Spec
 from tm._output.results import RunResult, TaskResult, TaskTimeout
 from tm._records import open_registry
@@ -255,7 +254,7 @@ class Job:
 
     def kill(self, grace: float | str | None = None) -> None:
         """TERM, a grace period, KILL. Returns when every process and daemon is gone."""
-        killing.kill(self.id, checks.seconds("the grace period", grace))
+        killing.kill(self.id, grace)
 
     def wait(self, timeout: float | str | None = None) -> int:
         """Waits for the job's end and returns its exit status, or raises TaskTimeout."""

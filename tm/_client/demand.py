@@ -16,8 +16,8 @@ from tm._wire.launch import Need
 def asking_for(where: Where, spec: Spec, needs: Iterable[Need] = ()) -> Where:
     """A sweep has `needs`, one for each kind of item."""
     needs = list(needs) or [spec.rules.need or NOTHING]
-    allocation = _clusters.allocation()
-    if where.cluster in ("local", "ssh", allocation and allocation[0]) or needs == [NOTHING]:
+    has_its_hosts = where.cluster in ("local", "ssh") or _clusters.is_inside(where.cluster)
+    if has_its_hosts or needs == [NOTHING]:
         return where
     counts = [count for _, count in where.hosts] if where.hosts else [1] * (where.nodes or 1)
     counts = [where.slots or count for count in counts][: max(len(counts) - spec.spares, 1)]

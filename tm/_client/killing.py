@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from time import monotonic
 
-from tm import _clusters
+from tm import _clusters, _runtime
 from tm._client import abandoned, contact, records, sockets
 from tm._client.connection import Connection, Silent, Unwelcome
 from tm._client.inquiries import StuckProcesses
@@ -53,7 +53,7 @@ CLEARING_PATIENCE = 120.0
 
 def kill(
     job: str,
-    grace: float | None = None,
+    grace: float | str | None = None,
     on_left: OnLeft | None = None,
     say: Callable[[str], None] = lambda text: None,
 ) -> None:
@@ -179,8 +179,8 @@ def _mother(header: Header) -> str:
 def _continue_if_stopped(job: str, say: Callable[[str], None]) -> None:
     """Only she can end the job in order, and close its record."""
     if (pid := sockets.mothers_pid(job)) and pid > 1:
-        with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as stat:
-            if stat.read().rpartition(b")")[2].split()[0] == b"T":
+        with contextlib.suppress(OSError):
+            if _runtime.process_stat(pid)[0] == "T":
                 os.kill(pid, signal.SIGCONT)
                 say(f"mother superior (pid {pid}) was stopped, and has been continued")
 

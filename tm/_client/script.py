@@ -54,8 +54,7 @@ def _find(variable: bytes, allocation: bytes) -> int:
     pid = os.getpid()
     with suppress(OSError):
         while True:
-            with open(f"/proc/{pid}/stat", "rb") as stat:
-                parent = int(stat.read().rpartition(b")")[2].split()[1])
+            parent = int(_runtime.process_stat(pid)[1])
             if _runtime.first_environment(parent).get(variable) != allocation:
                 with open(f"/proc/{parent}/comm", "rb") as name:
                     return parent if name.read() == b"salloc\n" else pid

@@ -89,8 +89,7 @@ class NewJob:
             view=view,
             is_shared=shared,
         )
-        allocation = _clusters.allocation()
-        is_in_pbs = bool(allocation and allocation[0] == where.cluster == "pbs")
+        is_in_pbs = where.cluster == "pbs" and _clusters.is_inside("pbs")
         self._mother = mother or MotherProcess(
             attached, bare_hosts and where.cluster == "local", is_in_pbs
         )

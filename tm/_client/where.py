@@ -102,7 +102,7 @@ def _warn_of_unused(where: Where) -> None:
     }
     for option in filter(unused.get, unused):
         warn(f"{option} is ignored on the {where.cluster} cluster")
-    if where.options and where.cluster == (_clusters.allocation() or [None])[0]:
+    if where.options and _clusters.is_inside(where.cluster):
         warn("-O is ignored inside an allocation, which has its resources already")
     if is_local and not where.hosts:
         checks.excluded_among((f"node{n}" for n in range(where.nodes or 1)), where.exclude)

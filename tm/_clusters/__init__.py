@@ -33,6 +33,12 @@ def allocation() -> tuple[str, str] | None:
     return None
 
 
+def is_inside(cluster: str) -> bool:
+    """Whether we are in an allocation of this cluster type."""
+    found = allocation()
+    return found is not None and found[0] == cluster
+
+
 def allocation_fields(cluster: str) -> dict[str, str]:
     """What the header of a job on `cluster` says of the allocation that we are in, if it is there.
 

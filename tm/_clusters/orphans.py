@@ -9,6 +9,8 @@ import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from tm import _runtime
+
 # They exit with their sisters, who take milliseconds, or for ever if they are cut off.
 _EXIT_PATIENCE = 5.0
 _POLL_INTERVAL = 0.005
@@ -49,11 +51,10 @@ def place_here() -> str:
 def state_and_start(pid: int) -> tuple[str, int | None]:
     """The kernel's letter, and the ticks since boot. A process that has ended has no start."""
     try:
-        with open(f"/proc/{pid}/stat", "rb") as file:
-            fields = file.read().rpartition(b")")[2].split()
+        fields = _runtime.process_stat(pid)
     except OSError:
         return "X", None
-    return fields[0].decode(), None if fields[0] == b"Z" else int(fields[19])
+    return fields[0], None if fields[0] == "Z" else int(fields[19])
 
 
 def _start_of(pid: int) -> int | None:

@@ -147,7 +147,7 @@ class Pbs(InAllocation):
     def is_suspended(self) -> bool:
         with contextlib.suppress(TMError):  # This machine may lack the command.
             result = batch.ask(["qstat", "-f", self._allocation])
-            return bool(re.search(r"^ +job_state = [SU]", result.stdout, re.M))
+            return pbs_chunks.fields_in(result.stdout).get("job_state") in ("S", "U")
         return False
 
     def explain_losses(self) -> Ended | None:
@@ -172,7 +172,7 @@ class Pbs(InAllocation):
     def _ask_if_ended(self) -> Ended | None:
         result = batch.ask(["qstat", "-f", self._allocation])
         is_gone = result.returncode != 0 and _JOB_IS_GONE.search(result.stderr)
-        if is_gone or re.search(r"^ +job_state = [CEF]", result.stdout, re.M):
+        if is_gone or pbs_chunks.fields_in(result.stdout).get("job_state") in ("C", "E", "F"):
             return _ALLOCATION_ENDED
         return None
 

@@ -15,6 +15,7 @@ import os
 import time
 from contextlib import suppress
 
+from tm import _runtime
 from tm._records import disk
 from tm._records.header import Header, encode_json
 
@@ -143,7 +144,7 @@ def _process_table() -> str:
 def _start_time(pid: int) -> str | None:
     """In ticks since boot, which tells a process from a later one with its pid. None if dead."""
     try:
-        fields = disk.read(f"/proc/{pid}/stat").rpartition(b")")[2].decode().split()
+        fields = _runtime.process_stat(pid)
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return None
     return None if fields[0] in "ZX" else fields[19]

@@ -15,6 +15,7 @@ from typing import Any
 from tm._api.functions import hosted
 from tm._api.functions.hosted.packing import dumps
 from tm._api.functions.hosted.protocol import MARK_SIZE, SIZE
+from tm._clusters import ORCHESTRATORS
 from tm._errors import UsageError
 from tm._launch import strings
 from tm._wire.calls import JobSettings
@@ -41,8 +42,7 @@ CLOUDPICKLE = ("cloudpickle.cloudpickle", "cloudpickle", "cloudpickle.cloudpickl
 
 
 def command(settings: JobSettings, python: Any) -> list[str]:
-    is_orchestrated = settings.cluster in ("kubernetes", "nomad", "mesos")
-    default = "python3" if is_orchestrated else sys.executable
+    default = "python3" if settings.cluster in ORCHESTRATORS else sys.executable
     python = os.fsdecode(strings.path(python or settings.python or default, "the interpreter"))
     if python.startswith("~/"):
         return ["/bin/sh", "-c", 'exec ~/"$0" "$@"', python[2:], "-c", READ_FIRST_LINE]

@@ -8,6 +8,7 @@ import select
 import signal
 import threading
 
+from tm import _runtime
 from tm._channel import Channel
 from tm._mother.process.inbox import Inbox
 from tm._wire.creation import Release
@@ -66,5 +67,4 @@ def _parent_of(pid: int) -> int | None:
         return os.getppid()
     if pid != os.getppid():
         return None
-    with open(f"/proc/{pid}/stat", "rb") as file:
-        return int(file.read().rpartition(b")")[2].split()[1])
+    return int(_runtime.process_stat(pid)[1])

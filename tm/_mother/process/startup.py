@@ -39,8 +39,7 @@ def serve(handed_over: str | None) -> NoReturn:
             os._exit(0)
         order = received
     where, failures, memo = Where.read(order.where), None, None
-    allocation = _clusters.allocation()
-    is_in_pbs = bool(allocation and allocation[0] == where.cluster == "pbs")
+    is_in_pbs = where.cluster == "pbs" and _clusters.is_inside("pbs")
     owned = os.getpid()
     with _telling_of_limits(channel):
         # A job without an owner outlives its creator, so it must not stay that process's child.
